@@ -1,0 +1,9 @@
+"""A Kalman filter that rejects outliers by consensus, and the RANSAC library behind it."""
+
+from kalmansac import motion, ransac, sensors
+from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.state import Status
+from kalmansac.filter.track import Track
+from kalmansac.filter.tracker import KalmanSAC
+
+__all__ = ["Estimate", "KalmanSAC", "Status", "Track", "motion", "ransac", "sensors"]

@@ -1,0 +1,82 @@
+"""Array types, and the checks that turn a user's values into arrays or clear errors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Records = NDArray[Any]
+Seed = int | np.random.Generator | None
+
+
+def floats(name: str, value: ArrayLike) -> Floats:
+    """A private, contiguous copy, in which masked entries are NaN."""
+    try:
+        if isinstance(value, np.ma.MaskedArray):
+            value = value.astype(np.float64).filled(np.nan)
+        return np.array(value, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+
+
+def finite(name: str, value: ArrayLike) -> Floats:
+    array = floats(name, value)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, got {array}")
+    return array
+
+
+def shaped(name: str, array: Floats, shape: tuple[int, ...]) -> Floats:
+    """`array`, which may leave out axes of length one: a column for a vector, say."""
+    if [size for size in array.shape if size != 1] != [size for size in shape if size != 1]:
+        raise ValueError(f"{name} has shape {array.shape}, expected {shape}")
+    return array.reshape(shape)
+
+
+def timestamp(name: str, value: float) -> float:
+    try:
+        time = float(value)
+    except (TypeError, ValueError):
+        time = math.nan
+    if not math.isfinite(time):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    return time
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    array.setflags(write=False)
+    return array
+
+
+def covariance_root(name: str, value: ArrayLike, size: int) -> Floats:
+    """Lower-triangular L with L L' = `value`, which may be singular."""
+    matrix = shaped(name, finite(name, value), (size, size))
+    if (matrix.diagonal() < 0).any():
+        raise ValueError(f"{name} has a negative variance: {matrix.diagonal().min()}")
+    # Judged as correlations, so that states in very different units keep their precision.
+    std = np.sqrt(matrix.diagonal())
+    unit = np.where(std > 0, std, 1.0)
+    correlation = matrix / unit / unit[:, None]
+    if not np.allclose(correlation, correlation.T, rtol=0, atol=1e-6):
+        raise ValueError(f"{name} must be symmetric")
+    values, vectors = np.linalg.eigh(correlation)
+    if values[0] < -1e-6:
+        raise ValueError(f"{name} must be positive semi-definite")
+    return triangular(std[:, None] * vectors * np.sqrt(np.maximum(values, 0)))
+
+
+def triangular(columns: Floats) -> Floats:
+    """Lower-triangular L, with no negative diagonal, such that L L' = `columns` `columns`'."""
+    root = np.linalg.qr(columns.T, mode="r").T
+    return np.ascontiguousarray(root * np.where(root.diagonal() < 0, -1.0, 1.0))
+
+
+def seed_of(rng: Seed) -> int:
+    """One integer from which compiled code draws all its random numbers."""
+    return int(np.random.default_rng(rng).integers(2**62))

@@ -1,0 +1,82 @@
+"""The decorators that compile with Numba, and the rules that keep its cache honest."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from numba import njit, types
+from numba.core import event
+from numba.extending import overload_method, register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+# Full fastmath would delete the checks for NaN.
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_method_names: set[str] = set()
+
+
+def _digest_of_compiled_sources() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return hashlib.sha256(b"".join(s for s in sources if b"_jit import" in s)).hexdigest()[:12]
+
+
+_DIGEST = _digest_of_compiled_sources()
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` into compiled callers; Python callers run it as it stands."""
+    return cast(Function, register_jitable(**_OPTIONS)(function))
+
+
+def entry(function: Function) -> Function:
+    """Compile `function` for callers in Python, and cache it on disk."""
+    # Numba names a cache after its function and watches that one file. With the digest in
+    # the name, an edit to any compiled file, or an upgrade, starts a new cache.
+    function.__qualname__ += f"_{_DIGEST}"
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def methods(cls: Class) -> Class:
+    """Let compiled code call the methods of a NamedTuple.
+
+    This is how parts plug into compiled loops: passing functions would defeat the cache.
+    """
+    for name, member in vars(cls).items():
+        if inspect.isfunction(member) and name[0] != "_" and name not in _method_names:
+            _method_names.add(name)
+            _dispatch_by_class(name, inspect.signature(member))
+    return cls
+
+
+def _dispatch_by_class(name: str, signature: inspect.Signature) -> None:
+    def find(self: Any, *args: Any) -> Any:
+        return getattr(self.instance_class, name, None)
+
+    find.__signature__ = signature  # type: ignore[attr-defined]
+    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=_OPTIONS)(find)
+
+
+@contextlib.contextmanager
+def on_compile(notify: Callable[[], None]) -> Iterator[None]:
+    """Call `notify` once if anything inside the block has to be compiled."""
+    pending = [notify]
+
+    class Listener(event.Listener):
+        def on_start(self, _: Any) -> None:
+            if pending:
+                pending.pop()()
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

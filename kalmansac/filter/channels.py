@@ -1,0 +1,162 @@
+"""Sensors bound to a motion's states, and their readings as the kernel's linear rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Ints
+from kalmansac.motion import Motion
+from kalmansac.sensors import Reading, Sensor
+
+
+class Rows(NamedTuple):
+    """The arguments of the kernel's `whiten`."""
+
+    z: Floats
+    H: Floats
+    std: Floats
+    sensor: Ints
+
+
+class Part(NamedTuple):
+    """One reading, checked and in its full shapes."""
+
+    channel: Channel
+    z: Floats  # (rows, d)
+    context: Floats | None
+    std: Floats  # (rows or 1, d)
+    decorrelate: Floats | None  # (rows, d, d): makes the components independent, if they are not
+
+
+class Channel:
+    """A sensor in its slot of one filter."""
+
+    def __init__(self, sensor: Sensor, slot: int, motion: Motion) -> None:
+        names = sensor.observed(motion)
+        if missing := [name for name in names if name not in motion.states]:
+            raise ValueError(
+                f"{sensor.name} observes {missing[0]!r}, which is not among the states "
+                f"{motion.states}"
+            )
+        self.sensor, self.slot = sensor, slot
+        self.columns = np.array([motion.states.index(name) for name in names])
+        self._states = len(motion.states)
+        self._slots = np.array([slot])
+        # Most readings bring nothing but z, so these are worked out once.
+        self._plain_std: Floats | None = None
+        self._plain_H: Floats | None = None
+
+    def check(self, reading: Reading) -> Part:
+        z, plain = reading.z, reading.std is None and reading.R is None
+        if self._plain_H is not None and reading.context is None:
+            d = self._plain_H.shape[2]
+        else:
+            d = self.sensor.components(reading, len(self.columns))
+        if z.ndim != 2 or z.shape[1] != d:
+            if z.size and (z.ndim > 1 or d not in (1, z.size)):
+                raise ValueError(f"z has shape {z.shape}, expected (rows, {d})")
+            z = z.reshape(-1, d)
+        if reading.ids is not None and len(reading.ids) != len(z):
+            raise ValueError(f"ids has shape {reading.ids.shape}, expected ({len(z)},)")
+        if reading.R is not None:
+            return Part(self, z, reading.context, *_factorise(reading.R, z))
+        if not plain or self._plain_std is None or self._plain_std.shape[1] != d:
+            given = np.asarray(self.sensor.std if plain else reading.std)
+            std = _broadcast_std(given, z[:1] if plain else z, d)
+            if not plain:
+                return Part(self, z, reading.context, std, None)
+            self._plain_std = std
+        return Part(self, z, reading.context, self._plain_std, None)
+
+    def rows(self, part: Part, about: Floats) -> Rows:
+        """The part's rows, linearised about each of these states unless they are linear."""
+        fixed = self.sensor.linear and part.context is None and part.decorrelate is None
+        if fixed and self._plain_H is not None:
+            return Rows(part.z[None].copy(), self._plain_H, part.std, self._slots)
+        if not len(part.z):
+            return Rows(
+                part.z[None].copy(),
+                np.zeros((1, 1, part.z.shape[1], self._states)),
+                part.std,
+                self._slots,
+            )
+        with np.errstate(invalid="ignore", over="ignore"):  # such rows are skipped
+            z, slopes = self.sensor.linearise(part.z, part.context, about[:, self.columns])
+        H = np.zeros((*slopes.shape[:3], self._states))
+        H[..., self.columns] = slopes
+        if part.decorrelate is not None:
+            known = np.isfinite(z)
+            z = np.where(
+                known, (part.decorrelate @ np.where(known, z, 0.0)[..., None])[..., 0], np.nan
+            )
+            H = part.decorrelate @ H
+        if fixed:
+            self._plain_H = H
+        return Rows(np.array(z, order="C"), H, part.std, self._slots)
+
+
+def stack(parts: Sequence[Part], about: Floats) -> Rows:
+    """All parts as one batch. Shorter rows are padded with missing components."""
+    if len(parts) == 1:
+        return parts[0].channel.rows(parts[0], about)
+    blocks = [part.channel.rows(part, about) for part in parts]
+    views = max((len(block.z) for block in blocks), default=1)
+    d = max((block.z.shape[2] for block in blocks), default=1)
+    total = sum(len(part.z) for part in parts)
+    rows = Rows(
+        np.full((views, total, d), np.nan),
+        np.zeros((views, total, d, about.shape[1])),
+        np.ones((total, d)),
+        np.zeros(total, np.int64),
+    )
+    start = 0
+    for z, H, std, sensor in blocks:
+        span, components = slice(start, start + z.shape[1]), slice(z.shape[2])
+        rows.z[:, span, components], rows.H[:, span, components] = z, H
+        rows.std[span, components], rows.sensor[span] = std, sensor
+        start = span.stop
+    return rows
+
+
+def _broadcast_std(std: Floats, z: Floats, d: int) -> Floats:
+    rows = len(z) if std.ndim == 2 or (d == 1 and std.size != 1) else 1
+    try:
+        full = np.broadcast_to(std[:, None] if d == 1 and std.ndim == 1 else std, (rows, d))
+    except ValueError:
+        raise ValueError(
+            f"std has shape {std.shape}, expected one that broadcasts to {(len(z), d)}"
+        ) from None
+    if (np.isnan(full) & np.isfinite(z)).any():
+        raise ValueError("std is NaN for a value that is not missing")
+    return np.array(full, order="C")
+
+
+def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
+    """Each row's deviations, and the matrix that first makes its components independent."""
+    rows, d = z.shape
+    if d == 1 and R.shape in ((), (1,), (rows,), (rows, 1)):
+        R = R.reshape(-1, 1, 1)
+    if R.shape not in ((d, d), (1, d, d), (rows, d, d)):
+        raise ValueError(f"R has shape {R.shape}, expected {(d, d)} or {(rows, d, d)}")
+    R = np.broadcast_to(R, (rows, d, d))
+    variances = R.diagonal(axis1=1, axis2=2)
+    known = np.isfinite(z) & ~(variances >= 1e300)
+    if not (variances[known] > 0).all():
+        raise ValueError(f"R must have positive variances, got {variances[known].min()}")
+    std = np.sqrt(np.where(known, variances, np.inf))
+    both = known[:, :, None] & known[:, None, :]
+    correlation = np.where(both, R, 0.0) / std[:, :, None] / std[:, None, :]
+    correlation[:, range(d), range(d)] = 1.0
+    if (correlation == np.eye(d)).all():
+        return std, None
+    try:
+        if not np.allclose(correlation, correlation.mT, rtol=0, atol=1e-6):
+            raise np.linalg.LinAlgError
+        root = np.linalg.cholesky(correlation) * np.where(known, std, 1.0)[:, :, None]
+    except np.linalg.LinAlgError:
+        raise ValueError("R must be symmetric and positive definite") from None
+    conditional = root.diagonal(axis1=1, axis2=2)
+    return np.where(known, conditional, np.inf), conditional[:, :, None] * np.linalg.inv(root)

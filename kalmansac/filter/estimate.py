@@ -1,0 +1,132 @@
+"""What a step returns."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Mask, frozen
+from kalmansac.filter.kernel.bank import RIVAL
+from kalmansac.filter.kernel.learning import FIRST_FIRMNESS, FIRST_SHARE
+from kalmansac.filter.state import State, Status
+from kalmansac.sensors import Reading
+
+
+class Health(NamedTuple):
+    """What the filter has learned of one sensor."""
+
+    inlier_share: float  #: of recent rows; for an exclusive sensor, of scans with a detection
+    noise_scale: float  #: the deviation of its inliers, as a multiple of the stated one
+    outlier_side: float  #: from -1 (outliers all read low) to 1 (all high), if rows are scalars
+    misses: int  #: its steps with data since one of its rows was accepted
+
+
+class Rival(NamedTuple):
+    """Rejected rows that agree with each other: a ghost, a frozen value or another target."""
+
+    x: Floats  #: the state that they suggest
+    rows: Mask  #: which of this step's rows they are
+
+
+class Estimate:
+    """The state after one step, and how the step judged its rows. It is immutable."""
+
+    __slots__ = ("_P", "_distances", "_inliers", "_readings", "_shares", "_state", "_x")
+
+    def __init__(
+        self,
+        state: State,
+        readings: tuple[Reading, ...],
+        x: Floats,
+        P: Floats,
+        shares: Floats,
+        inliers: Mask,
+        distances: Floats,
+    ) -> None:
+        self._state, self._readings, self._x, self._P = state, readings, x, P
+        self._shares, self._inliers, self._distances = shares, inliers, distances
+
+    @property
+    def t(self) -> float:
+        assert self._state.t is not None
+        return self._state.t
+
+    @property
+    def x(self) -> Floats:
+        """The state, in the order of the motion's `states`."""
+        return frozen(self._x)
+
+    @property
+    def P(self) -> Floats:
+        """Its covariance, with the doubt between hypotheses. What is unobserved is vast."""
+        return frozen(self._P)
+
+    @property
+    def readings(self) -> tuple[Reading, ...]:
+        return self._readings
+
+    @property
+    def inliers(self) -> Mask:
+        """Whether each row of `readings`, in order, was accepted."""
+        return frozen(self._inliers)
+
+    @property
+    def distances(self) -> Floats:
+        """How far each row is from the track, in its stated deviations; NaN if it was skipped."""
+        return frozen(self._distances)
+
+    @property
+    def status(self) -> Status:
+        return self._state.status
+
+    @property
+    def resets(self) -> int:
+        """How many times the track has jumped so far."""
+        return self._state.resets
+
+    @property
+    def shift(self) -> Floats:
+        """The change of state at the last jump."""
+        return frozen(self._state.shift)
+
+    @property
+    def health(self) -> dict[str, Health]:
+        """For each sensor seen, by name."""
+        memory = self._state.memory
+        health = {}
+        for name, channel in self._state.channels.items():
+            sensor = memory.sensors[channel.slot]
+            tally = sensor["sure"]
+            health[name] = Health(
+                float(
+                    (tally["inliers"] + FIRST_SHARE * FIRST_FIRMNESS)
+                    / (tally["chances"] + FIRST_FIRMNESS)
+                ),
+                math.sqrt(memory.scales[0, channel.slot]["variance"]),
+                float((tally["above"] - tally["below"]) / (tally["above"] + tally["below"] + 2)),
+                int(sensor["misses"]),
+            )
+        return health
+
+    @property
+    def rivals(self) -> tuple[Rival, ...]:
+        """The groups among this step's rejected rows."""
+        means, _, marks, *_ = self._state.memory
+        rivals: list[Rival] = []
+        free = ~self._inliers
+        for k in range(1, len(self._shares)):
+            rows = (self._shares[k] > 0.5) & free
+            convincing = marks[k]["role"] >= RIVAL or (rows.sum() >= 3 and marks[k]["own"] > 0)
+            if convincing and rows.any() and marks[k]["misses"] == 0:
+                rivals.append(Rival(frozen(means[k].copy()), frozen(rows)))
+                free &= ~rows
+        return tuple(rivals)
+
+    def __repr__(self) -> str:
+        return (
+            f"Estimate(t={self.t}, x={np.array2string(self._x, precision=4)}, "
+            f"status={self.status}, inliers={self._inliers.sum()} of {len(self._inliers)}, "
+            f"resets={self.resets})"
+        )

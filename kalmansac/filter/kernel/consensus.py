@@ -1,0 +1,129 @@
+"""A batch as a problem for the RANSAC loop, with a belief as its prior.
+
+The loop minimises |d|^2 + sum_i min(|residual_i - slope_i d|^2 - gate_i, 0): MSAC with a prior.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import kernel, methods
+from kalmansac.filter.kernel.rows import Projection, regress
+from kalmansac.ransac.sampling import Random, uniform
+from kalmansac.ransac.scoring import Msac
+from kalmansac.ransac.search import search
+from kalmansac.ransac.stopping import Confident
+
+_CONFIDENCE = 0.999
+
+
+class Terms(NamedTuple):
+    """The terms on which one hypothesis judges each row."""
+
+    vantage: int  # which of the batch's views is its own
+    gain: Floats  # stated deviation over believed deviation
+    gate: Floats  # the squared error at which inlier and outlier are equally likely
+    side: Floats  # what an outlier costs extra if its residual has the sign of this value
+    scan: Ints  # rows with the same value here exclude each other, unless it is -1
+
+
+@kernel
+def side_cost(side: float, residual: float) -> float:
+    return abs(side) if side * residual > 0.0 else 0.0
+
+
+@methods
+class _Problem(NamedTuple):
+    """A model is the shift d from the prior. The loop's row m is the batch's row pool[m]."""
+
+    seen: Projection
+    terms: Terms
+    pool: Ints
+    ones: Floats
+
+    def solve(self, rows: Ints) -> Floats:
+        chosen = np.empty(len(rows), np.int64)
+        for m in range(len(rows)):
+            chosen[m] = self.pool[rows[m]]
+        models = np.empty((1, len(self.seen.slope)))
+        regress(self.seen, chosen, self.ones, models[0])
+        return models
+
+    def measure(self, model: Floats, errors: Floats) -> float:
+        return _measure(self.seen, self.terms, self.pool, model, errors)
+
+
+@kernel
+def _measure(seen: Projection, terms: Terms, pool: Ints, shift: Floats, errors: Floats) -> float:
+    cost, any_inlier, exclusive = 0.0, False, False
+    for j in range(len(shift)):
+        cost += shift[j] ** 2
+    for m in range(len(pool)):
+        i, error, residual = pool[m], 0.0, 0.0
+        for a in range(len(seen.residual) - 1, -1, -1):
+            residual = seen.residual[a, i]
+            for j in range(len(shift)):
+                residual -= seen.slope[j, a, i] * shift[j]
+            error += residual**2
+        as_outlier = side_cost(terms.side[i], residual)
+        cost += as_outlier
+        errors[m] = error - terms.gate[i] - as_outlier
+        any_inlier |= errors[m] <= 0.0
+        exclusive |= terms.scan[i] >= 0
+    if exclusive:
+        _keep_best_of_each_scan(terms.scan, pool, errors)
+    return cost if any_inlier else np.inf  # the caller weighs the empty set itself
+
+
+@kernel
+def _keep_best_of_each_scan(scan: Ints, pool: Ints, errors: Floats) -> None:
+    """The rows of a scan are adjacent."""
+    best = -1
+    for m in range(len(pool)):
+        if scan[pool[m]] < 0:
+            continue
+        if best < 0 or scan[pool[best]] != scan[pool[m]]:
+            best = m
+        elif errors[m] < errors[best]:
+            errors[best], best = np.inf, m
+        else:
+            errors[m] = np.inf
+
+
+@kernel
+def consensus(
+    seen: Projection, terms: Terms, pool: Ints, trials: int, random: Random, shares: Floats
+) -> int:
+    """Set the share of the best consensus among `pool` to 1, and return its size."""
+    if len(pool) == 1:
+        shares[pool[0]] = 1.0
+        return 1
+    ones = np.empty(len(shares))
+    for i in range(len(ones)):
+        ones[i] = 1.0
+    # Fusing every row is the answer on easy data, and shows how large a sample must be.
+    guess = np.empty((1, len(seen.slope)))
+    factor = regress(seen, pool, ones, guess[0])
+    sampler = uniform(len(pool), _sample_size(seen, pool, factor), random)
+    problem, stop = _Problem(seen, terms, pool, ones), Confident(_CONFIDENCE, trials)
+    outcome = search(problem, sampler, Msac(0.0), stop, guess, guess[0])
+    errors = np.empty(len(pool))
+    _measure(seen, terms, pool, outcome.model, errors)
+    for m in range(len(pool)):
+        shares[pool[m]] = errors[m] <= 0.0
+    return outcome.verdict.inliers
+
+
+@kernel
+def _sample_size(seen: Projection, pool: Ints, factor: Floats) -> int:
+    """Enough rows to fix each direction in which the prior is wider than a row's noise."""
+    wide = lines = 0
+    for j in range(len(factor)):
+        wide += factor[j, j] ** 2 > 1 + len(pool)
+    for a in range(len(seen.variance)):
+        for i in pool:
+            lines += seen.variance[a, i] > 0.0
+    return min(max(-(-wide * len(pool) // max(lines, 1)), 1), len(pool))

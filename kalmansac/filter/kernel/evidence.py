@@ -1,0 +1,114 @@
+"""How well a labelling explains a batch."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Records
+from kalmansac._jit import kernel
+from kalmansac.filter.kernel.consensus import Terms, side_cost
+from kalmansac.filter.kernel.learning import log_labelling
+from kalmansac.filter.kernel.rows import Batch, Projection
+from kalmansac.ransac.sampling import Random
+
+# Rows that agree may be one fault repeated, so beyond the rows that fix the state, all the rest
+# of a group earn about this much together.
+SATURATION = 9.0
+# Outliers scatter about the unknown state: over this many times a prediction's variance.
+_SCATTER = 50.0
+
+
+class Scene(NamedTuple):
+    """All that the hypotheses of one step have in common."""
+
+    batch: Batch
+    sensors: Records
+    odds: Records
+    random: Random
+
+
+@kernel
+def terms_for(scene: Scene, scales: Records, view: int) -> Terms:
+    batch, rows = scene.batch, len(scene.batch.dims)
+    gain, gate, side = np.empty(rows), np.empty(rows), np.empty(rows)
+    scan = np.empty(rows, np.int64)
+    s, inverse, room = -1, 1.0, 0.0
+    for i in range(rows):
+        if batch.sensor[i] != s:
+            s = batch.sensor[i]
+            inverse = 1 / math.sqrt(scales[s].variance)
+            room = scene.odds[s].room + math.log(inverse)
+        gain[i], side[i] = inverse, scene.odds[s].side
+        gate[i] = 2 * (scene.odds[s].logit + batch.dims[i] * room)
+        scan[i] = s if scene.sensors[s].exclusive else -1
+    return Terms(view, gain, gate, side, scan)
+
+
+@kernel
+def weigh(scene: Scene, terms: Terms, seen: Projection, labels: Floats) -> tuple[float, float]:
+    """Log likelihood of the rows over that of their all being outliers: saturated, and in full.
+
+    `seen` is from the posterior, whose own price the caller subtracts.
+    """
+    batch, saturated, full = scene.batch, 0.0, 0.0
+    for s in range(len(scene.sensors)):
+        if batch.count[s] == 0:
+            continue
+        model, inliers, lines, gates, errors, sides = scene.odds[s], 0, 0, 0.0, 0.0, 0.0
+        for i in range(len(labels)):
+            if batch.sensor[i] != s:
+                continue
+            if labels[i] == 1.0:
+                inliers, lines = inliers + 1, lines + batch.dims[i]
+                gates += terms.gate[i] / 2 - model.logit
+                for a in range(len(seen.residual)):
+                    errors += seen.residual[a, i] ** 2 / 2
+            else:
+                sides += side_cost(terms.side[i], seen.residual[0, i]) / 2
+        if scene.sensors[s].trusted:
+            earned = kept = -errors
+        elif inliers == 0:
+            earned = kept = -_remoteness(batch, s, model, terms, seen)
+        else:
+            labelling = log_labelling(model, scene.sensors[s].exclusive, batch.count[s], inliers)
+            earned = gates - errors + labelling - model.none
+            kept = _saturate(earned, max(gates / lines, 0.0) * batch.rank[s] + SATURATION)
+        saturated, full = saturated + kept - sides, full + earned - sides
+    return saturated, full
+
+
+@kernel
+def _saturate(evidence: float, limit: float) -> float:
+    """It still rises past the limit, so that where all else is equal the larger group wins."""
+    return evidence if evidence <= limit else limit + 3 * math.log(1 + (evidence - limit) / 3)
+
+
+@kernel
+def _remoteness(batch: Batch, s: int, model: Any, terms: Terms, seen: Projection) -> float:
+    """How much thinner outliers are where the nearest row lies than beside a well-known state.
+
+    A hypothesis that accepts none of a sensor's rows pays this, so being vague or far from all
+    the data is not free.
+    """
+    nearest, least = 0, np.inf
+    for i in range(len(batch.dims)):
+        error = 0.0
+        for a in range(len(seen.residual)):
+            error += seen.residual[a, i] ** 2
+        if batch.sensor[i] == s and batch.dims[i] and error <= least:
+            nearest, least = i, error
+    reach, dims = (model.reach * terms.gain[nearest]) ** 2, batch.dims[nearest]
+    vagueness, widest = 0.0, reach
+    for a in range(len(seen.residual)):
+        widened = reach + _SCATTER * seen.variance[a, nearest]
+        vagueness, widest = vagueness + math.log(widened / reach) / 2, max(widest, widened)
+    return vagueness * batch.rank[s] / dims + tail(least / widest, dims)
+
+
+@kernel
+def tail(squared_ratio: float, dims: int) -> float:
+    """Log of how much outliers have thinned out at this squared multiple of their reach."""
+    return (dims + 1) / 2 * math.log(squared_ratio) if squared_ratio > 1.0 else 0.0

@@ -1,0 +1,194 @@
+"""A step's rows, and the linear algebra that compares them with a belief and fuses them.
+
+Rows run along the last axis of every array, so that loops over them vectorise.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import kernel
+from kalmansac.filter.kernel.gaussian import Belief
+
+# Beyond this many deviations a value is just "far", and its square must not overflow.
+_FAR = 1e100
+# A component with a larger deviation says nothing.
+_UNOBSERVED = 1e150
+
+
+class Batch(NamedTuple):
+    """Rows whitened by their stated noise. A missing component is all zeros.
+
+    A nonlinear sensor gives a view for each hypothesis; linear ones share a single view.
+    """
+
+    target: Floats  # (views, components, rows)
+    jacobian: Floats  # (views, states, components, rows), up to the last state observed
+    dims: Ints  # usable components in each row; a row with none is skipped
+    sensor: Ints
+    count: Ints  # usable rows of each sensor
+    rank: Ints  # how many directions of the state each sensor's rows observe, at most
+    log_std: float
+
+
+class Projection(NamedTuple):
+    """Rows as seen from a belief x = mean + root d, in units of their noise."""
+
+    residual: Floats  # (components, rows), at d = 0
+    slope: Floats  # (states, components, rows), with respect to d
+    variance: Floats  # (components, rows), of the belief along each component
+
+
+@kernel
+def whiten(z: Floats, H: Floats, std: Floats, sensor: Ints, sensors: int) -> Batch:
+    """From z (views, rows, d), H (views, rows, d, n), std (rows, d) and sensor (rows,).
+
+    In all but z, a single row stands for every row.
+    """
+    views, rows, components = z.shape
+    states = _last_observed(H)
+    target = np.zeros((views, components, rows))
+    jacobian = np.zeros((views, states, components, rows))
+    dims, owner = np.zeros(rows, np.int64), np.empty(rows, np.int64)
+    count, rank = np.zeros(sensors, np.int64), np.zeros(sensors, np.int64)
+    lines, seen = np.zeros(sensors, np.int64), np.zeros((sensors, states), np.int64)
+    log_std, last_std, last_log = 0.0, 1.0, 0.0
+    for i in range(rows):
+        h, s = min(i, H.shape[1] - 1), sensor[min(i, len(sensor) - 1)]
+        for a in range(components):
+            deviation = std[min(i, len(std) - 1), a]
+            if not (math.isfinite(z[0, i, a]) and deviation < _UNOBSERVED):
+                continue
+            if deviation != last_std:
+                last_std, last_log = deviation, math.log(deviation)
+            log_std += last_log
+            dims[i] += 1
+            gain = 1 / deviation
+            for v in range(views):
+                target[v, a, i] = min(max(z[v, i, a] * gain, -_FAR), _FAR)
+                for j in range(states):
+                    jacobian[v, j, a, i] = H[v, h, a, j] * gain
+                    seen[s, j] |= H[v, h, a, j] != 0.0
+        owner[i] = s
+        count[s] += dims[i] > 0
+        lines[s] += dims[i]
+    for s in range(sensors):
+        for j in range(states):
+            rank[s] = min(rank[s] + seen[s, j], lines[s])
+    return Batch(target, jacobian, dims, owner, count, rank, log_std)
+
+
+@kernel
+def _last_observed(H: Floats) -> int:
+    """Roots are triangular, so later states drop out of the search."""
+    last = 0
+    for v in range(H.shape[0]):
+        for i in range(H.shape[1]):
+            for a in range(H.shape[2]):
+                for j in range(last, H.shape[3]):
+                    if H[v, i, a, j] != 0.0:
+                        last = j + 1
+    return last
+
+
+@kernel
+def project(batch: Batch, view: int, gain: Floats, belief: Belief) -> Projection:
+    """`gain` is each row's stated deviation over the one believed."""
+    _, states, components, rows = batch.jacobian.shape
+    residual, variance = np.empty((components, rows)), np.zeros((components, rows))
+    slope = np.zeros((states, components, rows))
+    for a in range(components):
+        for i in range(rows):
+            residual[a, i] = batch.target[view, a, i]
+        for j in range(states):
+            mean = belief.mean[j]
+            for i in range(rows):
+                residual[a, i] -= batch.jacobian[view, j, a, i] * mean
+            for k in range(j, states):
+                root = belief.root[k, j]
+                for i in range(rows):
+                    slope[j, a, i] += batch.jacobian[view, k, a, i] * root * gain[i]
+            for i in range(rows):
+                variance[a, i] += slope[j, a, i] ** 2
+        for i in range(rows):
+            residual[a, i] *= gain[i]
+    return Projection(residual, slope, variance)
+
+
+@kernel
+def regress(seen: Projection, rows: Ints, shares: Floats, shift: Floats) -> Floats:
+    """Write the d that minimises |d|^2 + sum share |residual - slope d|^2 over `rows`.
+
+    Returns lower-triangular T, with T'T = I + sum share slope' slope. Householder reflections
+    find it, because forming that sum would lose the prior wherever it is vast.
+    """
+    states, components, _ = seen.slope.shape
+    lines = components * len(rows)
+    work = np.empty((states + 1, lines))  # the residuals, then each state's slopes
+    for m in range(len(rows)):
+        i = rows[m]
+        weight = 1.0 if shares[i] == 1.0 else math.sqrt(shares[i])
+        for a in range(components):
+            work[0, m * components + a] = weight * seen.residual[a, i]
+            for j in range(states):
+                work[j + 1, m * components + a] = weight * seen.slope[j, a, i]
+    factor = np.empty((states, states))
+    for j in range(states - 1, -1, -1):
+        length = math.sqrt(1.0 + _dot(work, j + 1, j + 1))
+        factor[j, j] = length
+        for k in range(j + 1):
+            along = _dot(work, j + 1, k) / length
+            if k == 0:
+                shift[j] = along
+            else:
+                factor[j, k - 1] = along
+            along /= length + 1.0
+            for line in range(lines if j else 0):
+                work[k, line] -= along * work[j + 1, line]
+    for j in range(states):
+        for k in range(j):
+            shift[j] -= factor[j, k] * shift[k]
+        shift[j] /= factor[j, j]
+    return factor
+
+
+@kernel
+def _dot(work: Floats, first: int, second: int) -> float:
+    total = 0.0
+    for line in range(work.shape[1]):
+        total += work[first, line] * work[second, line]
+    return total
+
+
+@kernel
+def fuse(prior: Belief, seen: Projection, shares: Floats, out: Belief) -> float:
+    """The Kalman update with each row weighted by its share.
+
+    Returns the log probability that the move gives up: (|d|^2 + log det(T'T)) / 2.
+    """
+    states, n = len(seen.slope), len(prior.mean)
+    rows, count = np.empty(len(shares), np.int64), 0
+    for i in range(len(shares)):
+        rows[count] = i
+        count += shares[i] > 0.0
+    shift = np.empty(states)
+    factor = regress(seen, rows[:count], shares, shift)
+    for i in range(n):
+        move = 0.0
+        for j in range(n - 1, -1, -1):  # the new root is root T^-1
+            value = prior.root[i, j]
+            if j < states:
+                move += value * shift[j]
+                for k in range(j + 1, states):
+                    value -= out.root[i, k] * factor[k, j]
+                value /= factor[j, j]
+            out.root[i, j] = value
+        out.mean[i] = prior.mean[i] + move
+    price = 0.0
+    for j in range(states):
+        price += shift[j] ** 2 / 2 + math.log(factor[j, j])
+    return price

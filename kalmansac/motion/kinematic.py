@@ -1,0 +1,86 @@
+"""Independent axes, each with one derivative driven by white noise."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kalmansac._arrays import Floats, finite
+from kalmansac.motion.base import Motion, Transition
+
+
+@dataclass(frozen=True)
+class _Kinematic(Motion):
+    dims: int
+    q: ArrayLike
+    _prefixes: ClassVar[tuple[str, ...]]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.dims, int | np.integer) or self.dims < 1:
+            raise ValueError(f"dims must be a positive integer, got {self.dims!r}")
+        q = finite("q", self.q)
+        if q.shape not in ((), (self.dims,)):
+            raise ValueError(f"q has shape {q.shape}, expected () or ({self.dims},)")
+        if (q < 0).any():
+            raise ValueError(f"q must not be negative, got {q}")
+        object.__setattr__(self, "q", tuple(q.tolist()) if q.ndim else float(q))
+        names = tuple(prefix + axis for prefix in self._prefixes for axis in self.positions)
+        object.__setattr__(self, "states", names)
+
+    @property
+    def positions(self) -> tuple[str, ...]:
+        if self.dims <= 3:
+            return ("x", "y", "z")[: self.dims]
+        return tuple(f"x{axis + 1}" for axis in range(self.dims))
+
+    @cached_property
+    def _series(self) -> tuple[Floats, Floats, Floats]:
+        """F and the noise's root over a unit of time, and the power of dt in each entry."""
+        orders = range(len(self._prefixes))
+        depth = np.arange(len(orders))[::-1]  # integrations from the noise to each derivative
+        factorials = np.array([math.factorial(k) for k in depth])
+        F = [[1 / math.factorial(j - i) if j >= i else 0.0 for j in orders] for i in orders]
+        Q = 1 / (np.outer(factorials, factorials) * (depth[:, None] + depth + 1))
+        deviations = np.sqrt(np.broadcast_to(self.q, self.dims))
+        unit = [np.kron(F, np.eye(self.dims)), np.kron(np.linalg.cholesky(Q), np.diag(deviations))]
+        depths = np.repeat(depth, self.dims)[:, None]
+        powers = np.broadcast_arrays(np.maximum(depths - depths.T, 0), depths + 0.5)
+        return np.array(unit), np.array(powers), np.zeros((1, len(self.states)))
+
+    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
+        unit, powers, drift = self._series
+        both = unit * dt**powers
+        return Transition(both[:1], drift, both[1:])
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, q=np.multiply(self.q, factor))
+
+
+class RandomWalk(_Kinematic):
+    """Positions `x, y, z` alone. `q` is the variance that each gains in a unit of time."""
+
+    _prefixes = ("",)
+
+
+class ConstantVelocity(_Kinematic):
+    """Positions `x, y, z`, then velocities `vx, vy, vz`.
+
+    `q` is the spectral density of white-noise acceleration, one value or one for each axis: a
+    velocity gains a variance of `q` in a unit of time, however that time is split into steps.
+
+    >>> ConstantVelocity(dims=2, q=1.0).states
+    ('x', 'y', 'vx', 'vy')
+    """
+
+    _prefixes = ("", "v")
+
+
+class ConstantAcceleration(_Kinematic):
+    """Positions, velocities, then accelerations `ax, ay, az`. `q` is the density of jerk."""
+
+    _prefixes = ("", "v", "a")

@@ -1,0 +1,1 @@
+"""What can be fitted: each model turns data into a problem for the search."""
