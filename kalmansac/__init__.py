@@ -5,5 +5,6 @@ from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.state import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
+from kalmansac.filter.tuning import tune
 
-__all__ = ["Estimate", "KalmanSAC", "Status", "Track", "motion", "ransac", "sensors"]
+__all__ = ["Estimate", "KalmanSAC", "Status", "Track", "motion", "ransac", "sensors", "tune"]

@@ -17,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
 # Full fastmath would delete the checks for NaN.
-_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _method_names: set[str] = set()
 
 
@@ -36,10 +36,23 @@ def kernel(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """Compile `function` for callers in Python, and cache it on disk."""
+    return _cached(function, counted=True)
+
+
+def uncounted_entry(function: Function) -> Function:
+    """An entry in which, as in every kernel that it calls, arrays have no reference counts.
+
+    Counting would take most of a filter step. Such code cannot allocate, and can return an
+    array only inside a tuple.
+    """
+    return _cached(function, counted=False)
+
+
+def _cached(function: Function, counted: bool) -> Function:
     # Numba names a cache after its function and watches that one file. With the digest in
     # the name, an edit to any compiled file, or an upgrade, starts a new cache.
     function.__qualname__ += f"_{_DIGEST}"
-    compiled = njit(nogil=True, **_OPTIONS)(function)
+    compiled = njit(nogil=True, _nrt=counted, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()
     return cast(Function, compiled)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints
+from kalmansac._arrays import Floats, Ints, frozen
 from kalmansac.motion import Motion
 from kalmansac.sensors import Reading, Sensor
 
@@ -75,10 +75,10 @@ class Channel:
         """The part's rows, linearised about each of these states unless they are linear."""
         fixed = self.sensor.linear and part.context is None and part.decorrelate is None
         if fixed and self._plain_H is not None:
-            return Rows(part.z[None].copy(), self._plain_H, part.std, self._slots)
+            return Rows(frozen(part.z[None]), self._plain_H, part.std, self._slots)
         if not len(part.z):
             return Rows(
-                part.z[None].copy(),
+                frozen(part.z[None]),
                 np.zeros((1, 1, part.z.shape[1], self._states)),
                 part.std,
                 self._slots,
@@ -95,7 +95,7 @@ class Channel:
             H = part.decorrelate @ H
         if fixed:
             self._plain_H = H
-        return Rows(np.array(z, order="C"), H, part.std, self._slots)
+        return Rows(frozen(np.array(z, order="C")), H, part.std, self._slots)
 
 
 def stack(parts: Sequence[Part], about: Floats) -> Rows:
@@ -118,6 +118,7 @@ def stack(parts: Sequence[Part], about: Floats) -> Rows:
         rows.z[:, span, components], rows.H[:, span, components] = z, H
         rows.std[span, components], rows.sensor[span] = std, sensor
         start = span.stop
+    frozen(rows.z)  # like a reading's own z, so that the kernel has one signature
     return rows
 
 

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask, frozen
+from kalmansac.filter.fusing import Result
 from kalmansac.filter.kernel.bank import RIVAL
 from kalmansac.filter.kernel.learning import FIRST_FIRMNESS, FIRST_SHARE
+from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.state import State, Status
 from kalmansac.sensors import Reading
 
@@ -33,20 +35,10 @@ class Rival(NamedTuple):
 class Estimate:
     """The state after one step, and how the step judged its rows. It is immutable."""
 
-    __slots__ = ("_P", "_distances", "_inliers", "_readings", "_shares", "_state", "_x")
+    __slots__ = ("_readings", "_result", "_state")
 
-    def __init__(
-        self,
-        state: State,
-        readings: tuple[Reading, ...],
-        x: Floats,
-        P: Floats,
-        shares: Floats,
-        inliers: Mask,
-        distances: Floats,
-    ) -> None:
-        self._state, self._readings, self._x, self._P = state, readings, x, P
-        self._shares, self._inliers, self._distances = shares, inliers, distances
+    def __init__(self, state: State, readings: tuple[Reading, ...], result: Result) -> None:
+        self._state, self._readings, self._result = state, readings, result
 
     @property
     def t(self) -> float:
@@ -56,12 +48,12 @@ class Estimate:
     @property
     def x(self) -> Floats:
         """The state, in the order of the motion's `states`."""
-        return frozen(self._x)
+        return frozen(self._result.x)
 
     @property
     def P(self) -> Floats:
         """Its covariance, with the doubt between hypotheses. What is unobserved is vast."""
-        return frozen(self._P)
+        return frozen(self._result.P)
 
     @property
     def readings(self) -> tuple[Reading, ...]:
@@ -70,12 +62,17 @@ class Estimate:
     @property
     def inliers(self) -> Mask:
         """Whether each row of `readings`, in order, was accepted."""
-        return frozen(self._inliers)
+        return frozen(self._result.inliers)
 
     @property
     def distances(self) -> Floats:
         """How far each row is from the track, in its stated deviations; NaN if it was skipped."""
-        return frozen(self._distances)
+        return frozen(unpack(self._state.memory)["distances"].copy())
+
+    @property
+    def log_likelihood(self) -> float:
+        """The log density of this step's rows, given all earlier ones."""
+        return self._result.findings.likelihood
 
     @property
     def status(self) -> Status:
@@ -89,22 +86,22 @@ class Estimate:
     @property
     def shift(self) -> Floats:
         """The change of state at the last jump."""
-        return frozen(self._state.shift)
+        return frozen(unpack(self._state.memory)["shift"].copy())
 
     @property
     def health(self) -> dict[str, Health]:
         """For each sensor seen, by name."""
-        memory = self._state.memory
+        memory = unpack(self._state.memory)
         health = {}
         for name, channel in self._state.channels.items():
-            sensor = memory.sensors[channel.slot]
+            sensor = memory["sensors"][channel.slot]
             tally = sensor["sure"]
             health[name] = Health(
                 float(
                     (tally["inliers"] + FIRST_SHARE * FIRST_FIRMNESS)
                     / (tally["chances"] + FIRST_FIRMNESS)
                 ),
-                math.sqrt(memory.scales[0, channel.slot]["variance"]),
+                math.sqrt(memory["scales"][0, channel.slot]["variance"]),
                 float((tally["above"] - tally["below"]) / (tally["above"] + tally["below"] + 2)),
                 int(sensor["misses"]),
             )
@@ -113,11 +110,12 @@ class Estimate:
     @property
     def rivals(self) -> tuple[Rival, ...]:
         """The groups among this step's rejected rows."""
-        means, _, marks, *_ = self._state.memory
+        memory = unpack(self._state.memory)
+        means, marks, shares = memory["means"], memory["marks"], memory["shares"]
         rivals: list[Rival] = []
-        free = ~self._inliers
-        for k in range(1, len(self._shares)):
-            rows = (self._shares[k] > 0.5) & free
+        free = ~self._result.inliers
+        for k in range(1, len(shares)):
+            rows = (shares[k] > 0.5) & free
             convincing = marks[k]["role"] >= RIVAL or (rows.sum() >= 3 and marks[k]["own"] > 0)
             if convincing and rows.any() and marks[k]["misses"] == 0:
                 rivals.append(Rival(frozen(means[k].copy()), frozen(rows)))
@@ -126,7 +124,7 @@ class Estimate:
 
     def __repr__(self) -> str:
         return (
-            f"Estimate(t={self.t}, x={np.array2string(self._x, precision=4)}, "
-            f"status={self.status}, inliers={self._inliers.sum()} of {len(self._inliers)}, "
+            f"Estimate(t={self.t}, x={np.array2string(self._result.x, precision=4)}, "
+            f"status={self.status}, inliers={self._result.inliers.sum()} of {len(self._result.inliers)}, "
             f"resets={self.resets})"
         )

@@ -8,7 +8,8 @@ import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac.filter.channels import Part, stack
-from kalmansac.filter.state import Scouting, State
+from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.state import Scouting, State, restart
 
 # A state that nothing has observed is this much wider than the noise of the first rows. Any
 # wider, and its covariance would round away the states that are known.
@@ -17,9 +18,18 @@ _BACKLOG = 12
 _LONGEST_PAUSE = 64
 
 
-def first_prior(state: State, parts: Sequence[Part]) -> tuple[Floats, Floats] | None:
+def place(state: State, parts: list[Part]) -> tuple[State, list[Part]]:
+    """The state with its first prior; or, if these rows cannot give one, the rows blanked."""
+    if (prior := _first_prior(state, parts)) is None:
+        return state, [part._replace(z=part.z * np.nan) for part in parts]
+    mean, std = prior
+    memory = restart(state.memory, mean, np.diag(std), np.zeros_like(mean))
+    return state._replace(memory=memory, placed=True), parts
+
+
+def _first_prior(state: State, parts: Sequence[Part]) -> tuple[Floats, Floats] | None:
     """The mean and deviations of a prior that holds all of the first rows, if any can place it."""
-    mean = state.memory.means[0].copy()
+    mean = unpack(state.memory)["means"][0].copy()
     std = np.full(len(mean), np.nan)
     z, H, noise, _ = stack([part for part in parts if part.channel.sensor.linear], mean[None])
     known = np.isfinite(z[0]) & (noise < 1e150)
@@ -42,8 +52,6 @@ def first_prior(state: State, parts: Sequence[Part]) -> tuple[Floats, Floats] | 
         fixed = hint[1] > 0
         mean[fixed], std[fixed] = hint[:, fixed]
         unit = max(unit, _VAST * hint[1][fixed].min())
-    elif not all(part.channel.sensor.linear for part in parts if len(part.z)) and not unit:
-        return None
     return (mean, np.nan_to_num(std, nan=unit)) if unit else None
 
 
@@ -68,7 +76,7 @@ def locate(state: State, near: Floats | None) -> Floats | None:
                     break
         z = np.vstack([part.z for part in parts])
         std = np.vstack([np.broadcast_to(part.std, part.z.shape) for part in parts])
-        std *= np.sqrt(max(state.memory.scales["variance"][0, channel.slot], 1.0))
+        std *= np.sqrt(max(unpack(state.memory)["scales"]["variance"][0, channel.slot], 1.0))
         context = np.concatenate([part.context for part in parts])
         usable = (np.abs(z) < 1e100).all(axis=1) & (std < 1e150).all(axis=1)
         usable &= np.isfinite(context).all(axis=1)
@@ -76,7 +84,7 @@ def locate(state: State, near: Floats | None) -> Floats | None:
         if usable.any() and (
             fix := channel.sensor.locate(z[usable], context[usable], std[usable], guess)
         ):
-            hint = np.zeros((2, state.memory.means.shape[1]))
+            hint = np.zeros((2, unpack(state.memory)["means"].shape[1]))
             hint[:, channel.columns] = fix
             return hint
     return None

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Records
+from kalmansac._arrays import Floats
 from kalmansac.filter.channels import Channel, Part
-from kalmansac.filter.kernel.bank import MARK, SCALE
+from kalmansac.filter.fusing import Result
+from kalmansac.filter.kernel.bank import SCALE
 from kalmansac.filter.kernel.learning import FIRST_DOF, SENSOR
-from kalmansac.motion import Motion
+from kalmansac.filter.kernel.memory import pack, unpack
+from kalmansac.motion.base import Motion
 from kalmansac.sensors import Sensor
 
 MOST_SENSORS = 32
+LOST_AFTER = 10
 
 
 class Status(StrEnum):
@@ -27,16 +30,6 @@ class Status(StrEnum):
     LOST = "lost"  #: none was accepted in the last ten steps with data
 
 
-class Memory(NamedTuple):
-    """The arrays that the kernel carries from step to step. The leader comes first."""
-
-    means: Floats
-    roots: Floats
-    marks: Records
-    scales: Records
-    sensors: Records
-
-
 class Scouting(NamedTuple):
     """When to ask a nonlinear sensor where it alone puts the target, and from what rows."""
 
@@ -47,25 +40,50 @@ class Scouting(NamedTuple):
 
 class State(NamedTuple):
     t: float | None
-    memory: Memory
+    memory: Floats  # the kernel's block
     channels: dict[str, Channel]  # by name, in the order of their slots
     control: Floats
     placed: bool  # whether `memory` holds a prior, and not just a placeholder for one
     status: Status
-    shift: Floats
+    seed: int  # of the next step's random numbers
+    reacquire: bool
     resets: int = 0
     steps: int = 0
     rejections: int = 0  # steps with data since a row was last accepted
     scouting: Scouting = Scouting()
 
 
-def single(mean: Floats, root: Floats, scales: Records, sensors: Records) -> Memory:
-    """A memory with one hypothesis."""
-    return Memory(np.array([mean]), np.array([root]), np.zeros(1, MARK), scales[:1], sensors)
+def follow(state: State, t: float, control: Floats, result: Result, listened: bool) -> State:
+    """The state after a step. Without `listened`, it brought only controls."""
+    found = result.findings
+    status, jumped = state.status, found.jumped
+    rejections = 0 if found.accepted else state.rejections + (found.usable > 0)
+    if status is Status.STARTING:
+        jumped = False
+        if found.accepted and found.certainty > 0.5:
+            status = Status.TRACKING
+    elif found.accepted:
+        status = Status.TRACKING
+    elif listened and rejections >= LOST_AFTER:
+        status = Status.LOST
+    elif listened:
+        status = Status.REJECTING if found.usable else Status.COASTING
+    fixed = (state.placed, status, (state.seed + 0x2545F4914F6CDD1D) % 2**62, state.reacquire)
+    counts = (state.resets + jumped, state.steps + 1, rejections, state.scouting)
+    return State(t, result.memory, state.channels, control, *fixed, *counts)
 
 
-def blank(mean: Floats, root: Floats) -> Memory:
-    return single(mean, root, np.zeros((1, 0), SCALE), np.zeros(0, SENSOR))
+def blank(mean: Floats, root: Floats) -> Floats:
+    """A memory with one hypothesis and no sensors."""
+    nothing = {"scales": np.zeros((1, 0), SCALE), "sensors": np.zeros(0, SENSOR)}
+    return pack(means=mean[None], roots=root[None], **nothing)
+
+
+def restart(block: Floats, mean: Floats, root: Floats, shift: Floats) -> Floats:
+    """A memory with one hypothesis, and all that `block` has learned of the sensors."""
+    old = unpack(block)
+    learned = {"scales": old["scales"][:1], "sensors": old["sensors"]}
+    return pack(means=mean[None], roots=root[None], shift=shift, **learned)
 
 
 def enrol(state: State, sensor: Sensor, motion: Motion, busy: set[str]) -> State:
@@ -73,27 +91,24 @@ def enrol(state: State, sensor: Sensor, motion: Motion, busy: set[str]) -> State
 
     Past MOST_SENSORS names, a new one replaces the longest unheard that is not `busy`.
     """
-    channels, scales, sensors = dict(state.channels), state.memory.scales, state.memory.sensors
+    channels, old = dict(state.channels), unpack(state.memory)
+    scales, sensors = old["scales"].copy(), old["sensors"].copy()
     if sensor.name in channels:
-        slot, sensors = channels[sensor.name].slot, sensors.copy()
+        slot = channels[sensor.name].slot
+    elif (slot := len(channels)) < MOST_SENSORS:
+        scales = np.hstack([scales, np.zeros((len(scales), 1), SCALE)])
+        sensors = np.hstack([sensors, np.zeros(1, SENSOR)])
     else:
-        slot = len(channels)
-        if slot == MOST_SENSORS:
-            idle = [name for name in channels if name not in busy]
-            if not idle:
-                raise ValueError(f"a step takes at most {MOST_SENSORS} different sensors")
-            slot = channels.pop(
-                max(idle, key=lambda name: sensors["silence"][channels[name].slot])
-            ).slot
-        scales = np.pad(scales, ((0, 0), (0, max(slot + 1 - len(sensors), 0))), "empty")
-        sensors = np.pad(sensors, (0, max(slot + 1 - len(sensors), 0)), "empty")
-        scales[:, slot], sensors[slot] = (1.0, FIRST_DOF), np.zeros((), SENSOR)
-    if sensor.trusted:
-        scales = scales.copy()
+        idle = [channel for name, channel in channels.items() if name not in busy]
+        if not idle:
+            raise ValueError(f"a step takes at most {MOST_SENSORS} different sensors")
+        oldest = max(idle, key=lambda channel: sensors["silence"][channel.slot])
+        slot = channels.pop(oldest.sensor.name).slot
+        sensors[slot] = np.zeros((), SENSOR)
+    if sensor.name not in channels or sensor.trusted:
         scales[:, slot] = (1.0, FIRST_DOF)
     sensors["trusted"][slot] = sensor.trusted
     sensors["exclusive"][slot] = getattr(sensor, "exclusive", False)
     channels[sensor.name] = Channel(sensor, slot, motion)
-    return state._replace(
-        channels=channels, memory=state.memory._replace(scales=scales, sensors=sensors)
-    )
+    kept = {name: old[name] for name in ("means", "roots", "marks", "shift")}
+    return state._replace(channels=channels, memory=pack(scales=scales, sensors=sensors, **kept))

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from kalmansac._arrays import Floats, Mask, Seed, floats, frozen, seed_of
 from kalmansac.ransac.models import custom
 from kalmansac.ransac.models.base import BuiltIn, Task
-from kalmansac.ransac.sampling import random_state, uniform
+from kalmansac.ransac.sampling import Uniform, deck_size
 from kalmansac.ransac.scoring import AContrario, Msac, log_false_alarms
-from kalmansac.ransac.search import REFITS, Outcome
+from kalmansac.ransac.search import REFITS, Outcome, Score, Workspace
 from kalmansac.ransac.stopping import Confident
 
 # An estimated threshold is this many standard deviations of the inliers.
@@ -73,18 +73,18 @@ def fit(
     reach = max(task.reach or 0.0, 1e3 * resolution)
     minimal = rows == task.sample_size
     if threshold is None and not minimal:
-        score: Msac | AContrario = AContrario(reach, task.sample_size)
+        score: Score = AContrario(reach, task.sample_size)
     else:
         score = Msac(float(threshold or resolution) ** 2)
-    sampler = uniform(rows, task.sample_size, random_state(seed_of(rng)))
-    outcome = task.search(task.problem, sampler, score, Confident(float(confidence), max_trials))
+    best, outcome = _search(task, rows, score, Confident(float(confidence), int(max_trials)), rng)
 
     inliers = np.zeros(len(usable), dtype=bool)
     if failure := _failure(task, outcome, rows, threshold):
         return Fit(None, frozen(inliers), threshold or math.nan, outcome.trials, failure)
-    params = task.export(outcome.model)
+    params = task.export(best)
     if threshold is None:
-        params, threshold = _settle_threshold(model, clean, task, outcome, resolution)
+        core = math.sqrt(outcome.verdict.bound)
+        params, threshold = _settle_threshold(model, clean, task, params, core, resolution)
     inliers[usable] = np.abs(model.residuals(params, *clean)) <= threshold
     return Fit(params, frozen(inliers), threshold, outcome.trials, outcome.reason.name.lower())
 
@@ -110,6 +110,15 @@ def _arrange(model: BuiltIn | custom.Model, data: tuple[ArrayLike, ...]) -> tupl
     return arrays
 
 
+def _search(task: Task, rows: int, score: Score, stop: Confident, rng: Seed) -> tuple[Any, Outcome]:
+    size, blank = task.sample_size, task.blank
+    sample, deck = np.zeros(size, np.int64), np.zeros(deck_size(rows, size), np.int64)
+    sampler = Uniform(rows, sample, deck, np.array([seed_of(rng)], np.uint64))
+    best, polished, models, refits = blank[0].copy(), blank[0].copy(), blank.copy(), blank.copy()
+    work = Workspace(best, polished, models, refits, np.empty(rows), np.zeros(rows, np.int64))
+    return best, task.search(task.problem, sampler, score, stop, work, 0)
+
+
 def _failure(task: Task, outcome: Outcome, rows: int, threshold: float | None) -> str | None:
     """Why the search's best is no model, if it is none."""
     if not outcome.solved:
@@ -132,14 +141,15 @@ def _settle_threshold(
     model: BuiltIn | custom.Model,
     data: tuple[Floats, ...],
     task: Task,
-    outcome: Outcome,
+    params: Any,
+    threshold: float,
     resolution: float,
 ) -> tuple[Any, float]:
     """Refit until the threshold suits the scatter of the rows inside it.
 
     The least likely consensus is only the inliers' core, so its bound would cut off their tails.
     """
-    params, threshold = task.export(outcome.model), math.sqrt(outcome.verdict.bound)
+    refits = task.blank.copy()
     for _ in range(REFITS):
         distances = np.abs(model.residuals(params, *data))
         inside = np.sort(distances[distances <= max(threshold, resolution)])
@@ -149,9 +159,9 @@ def _settle_threshold(
         threshold = max(_DEVIATIONS * typical / _MEDIAN_OF_HALF_NORMAL, resolution)
         if threshold == previous:
             break
-        refits = task.solve(task.problem, np.flatnonzero(distances <= threshold))
+        count = task.solve(task.problem, np.flatnonzero(distances <= threshold), refits)
         params = min(
-            [params, *map(task.export, refits)],
+            [params, *map(task.export, refits[:count])],
             key=lambda p: np.square(np.fmin(np.abs(model.residuals(p, *data)), threshold)).sum(),
         )
     return params, threshold

@@ -17,13 +17,6 @@ FEW_SUBSETS = 1024
 
 
 @kernel
-def random_state(seed: int) -> Random:
-    state = np.empty(1, np.uint64)
-    state[0] = seed
-    return state
-
-
-@kernel
 def random_below(random: Random, limit: int) -> int:
     """A random integer in [0, limit), by SplitMix64."""
     random[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -49,7 +42,7 @@ class Uniform(NamedTuple):
 
     rows: int
     sample: Ints
-    deck: Ints  # the ranks of all subsets when they are few, else empty
+    deck: Ints  # `deck_size` places, for the ranks of all subsets
     random: Random
 
     def draw(self, trial: int) -> bool:
@@ -57,12 +50,9 @@ class Uniform(NamedTuple):
 
 
 @kernel
-def uniform(rows: int, size: int, random: Random) -> Uniform:
+def deck_size(rows: int, size: int) -> int:
     total = subsets(rows, size)
-    deck = np.empty(int(total) if total <= FEW_SUBSETS else 0, np.int64)
-    for rank in range(len(deck)):
-        deck[rank] = rank
-    return Uniform(rows, np.empty(size, np.int64), deck, random)
+    return int(total) if total <= FEW_SUBSETS else 0
 
 
 @entry
@@ -72,6 +62,8 @@ def _draw(rows: int, sample: Ints, deck: Ints, random: Random, trial: int) -> bo
         return True
     if trial == len(deck):
         return False
+    for rank in range(len(deck) if trial == 0 else 0):
+        deck[rank] = rank
     pick = trial + random_below(random, len(deck) - trial)
     deck[trial], deck[pick] = deck[pick], deck[trial]
     _unrank(deck[trial], sample)

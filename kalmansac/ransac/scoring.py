@@ -72,10 +72,11 @@ _BINS = 80
 @entry
 def _least_false_alarms(errors: Floats, reach: float, sample_size: int) -> tuple[float, float, int]:
     counts = np.zeros(_BINS, np.int64)
-    finest = reach**2 * 2.0 ** (1 - _BINS)
+    finest = 2.0 ** (math.frexp(reach**2)[1] - _BINS)  # a power of two, so bins are exact
     for error in errors:
-        if error <= reach**2:
-            counts[min(math.frexp(max(error / finest, 0.5))[1], _BINS - 1)] += 1
+        if error <= finest * 2.0 ** (_BINS - 1):
+            fraction, level = math.frexp(max(error, finest) / finest)
+            counts[level - (fraction == 0.5)] += 1
     best, inliers = (math.inf, 0.0, 0), 0
     for level in range(_BINS):
         if counts[level]:

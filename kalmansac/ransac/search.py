@@ -19,8 +19,8 @@ REFITS = 8
 
 
 class Problem(Protocol):
-    def solve(self, rows: Ints) -> Any:
-        """The models, zero or more, that fit these rows best."""
+    def solve(self, rows: Ints, models: Any) -> int:
+        """Write the models, zero or more, that fit these rows best, and return their number."""
 
     def measure(self, model: Any, errors: Floats) -> float:
         """Write each row's squared error, and return what the model costs before any data."""
@@ -45,9 +45,19 @@ class Stop(Protocol):
     def check(self, trials: int, solved: int, inliers: int, sampler: Any) -> Reason: ...
 
 
+class Workspace(NamedTuple):
+    """All the memory that a search uses. A model is a vector, of numbers or of objects."""
+
+    best: Any  # (length,): the result
+    polished: Any  # (length,)
+    models: Any  # (most solutions, length)
+    refits: Any  # (most solutions, length)
+    errors: Floats  # (rows,)
+    rows: Ints  # (rows,)
+
+
 class Outcome(NamedTuple):
-    model: Any
-    verdict: Verdict
+    verdict: Verdict  # of the best model; its cost is infinite if there was none
     trials: int
     solved: int  # trials whose sample was not degenerate
     reason: Reason
@@ -55,67 +65,64 @@ class Outcome(NamedTuple):
 
 @kernel
 def search(
-    problem: Problem, sampler: Sampler, score: Score, stop: Stop, guesses: Any, nothing: Any
+    problem: Problem, sampler: Sampler, score: Score, stop: Stop, work: Workspace, guesses: int
 ) -> Outcome:
-    """The best model found from `guesses` and from samples, or `nothing` at infinite cost."""
-    errors = np.empty(sampler.rows)
-    best, verdict = nothing, Verdict(np.inf, 0.0, 0)
+    """Leave the best model in `work.best`. The first `guesses` of `work.models` compete too."""
+    verdict = Verdict(np.inf, 0.0, 0)
     # Raw models compete with raw ones: few could beat a polished model without a polish.
     best_raw = np.inf
-    trials = solved = 0
-    models = guesses
+    trials, solved, solutions = 0, 0, guesses
     while True:
-        for k in range(len(models)):  # Numba forgets an array's layout when it iterates
-            model = models[k]
-            raw = score.judge(errors, problem.measure(model, errors))
+        for k in range(solutions):
+            raw = score.judge(work.errors, problem.measure(work.models[k], work.errors))
             if raw.cost < best_raw:
                 best_raw = raw.cost
-                refined, polished = polish(problem, score, model, raw, errors)
+                _copy(work.models[k], work.polished)
+                polished = _polish(problem, score, raw, work)
                 if polished.cost < verdict.cost:
-                    best, verdict = refined, polished
+                    verdict = polished
+                    _copy(work.polished, work.best)
         reason = stop.check(trials, solved, verdict.inliers, sampler)
         if reason == Reason.RUNNING and not sampler.draw(trials):
             reason = Reason.EXHAUSTED
         if reason != Reason.RUNNING:
-            return Outcome(best, verdict, trials, solved, reason)
-        models = problem.solve(sampler.sample)
+            return Outcome(verdict, trials, solved, reason)
+        solutions = problem.solve(sampler.sample, work.models)
         trials += 1
-        solved += len(models) > 0
+        solved += solutions > 0
 
 
 @kernel
-def polish(
-    problem: Problem, score: Score, model: Any, verdict: Verdict, errors: Floats
-) -> tuple[Any, Verdict]:
-    """Local optimisation: refit on the inliers while the score improves.
-
-    `errors` must be those of `model`, and is overwritten.
-    """
-    rows = rows_within(errors, verdict.bound)
+def _polish(problem: Problem, score: Score, verdict: Verdict, work: Workspace) -> Verdict:
+    """Local optimisation: refit `work.polished` on its inliers while they change for the better."""
+    _list_inliers(work.errors, verdict.bound, work.rows)
     for _ in range(REFITS):
-        fitted = rows
-        refits = problem.solve(fitted)
-        for k in range(len(refits)):
-            judged = score.judge(errors, problem.measure(refits[k], errors))
+        changed = False
+        for k in range(problem.solve(work.rows[: verdict.inliers], work.refits)):
+            judged = score.judge(work.errors, problem.measure(work.refits[k], work.errors))
             if judged.cost < verdict.cost:
-                model, verdict, rows = refits[k], judged, rows_within(errors, judged.bound)
-        if _same(rows, fitted):
+                changed |= _list_inliers(work.errors, judged.bound, work.rows)
+                changed |= judged.inliers != verdict.inliers
+                verdict = judged
+                _copy(work.refits[k], work.polished)
+        if not changed:
             break
-    return model, verdict
+    return verdict
+
+
+@kernel
+def _copy(source: Any, target: Any) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
 
 
 @entry
-def rows_within(errors: Floats, bound: float) -> Ints:
-    rows, count = np.empty(len(errors), np.int64), 0
+def _list_inliers(errors: Floats, bound: float, rows: Ints) -> bool:
+    """Write the inliers' indices at the start of `rows`; true if any entry changed."""
+    count, changed = 0, False
     for i in range(len(errors)):
-        rows[count] = i
-        count += errors[i] <= bound
-    return rows[:count]
-
-
-@entry
-def _same(first: Ints, second: Ints) -> bool:
-    same = len(first) == len(second)
-    for i in range(min(len(first), len(second))):
-        same &= first[i] == second[i]
-    return same
+        if errors[i] <= bound:
+            changed |= rows[count] != i
+            rows[count] = i
+            count += 1
+    return changed

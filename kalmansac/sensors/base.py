@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -69,7 +69,7 @@ class Sensor(ABC):
     def _describe(self) -> str:
         settings = sorted(fields(self), key=lambda field: field.kw_only is True)
         values = ((field.name, getattr(self, field.name)) for field in settings)
-        listed = ", ".join(f"{name}={value}" for name, value in values if value)
+        listed = ", ".join(f"{name}={value}" for name, value in values if value and name != "name")
         return f"{type(self).__name__}({listed})"
 
     def reading(
@@ -99,6 +99,11 @@ class Sensor(ABC):
             None if R is None else frozen(floats("R", R)),
             None if ids is None else frozen(np.array(ids, ndmin=1)),
         )
+
+    def scaled(self, factor: float) -> Self:
+        """The same sensor with its deviation multiplied by `factor`."""
+        name = "" if self.name == self._describe() else self.name
+        return replace(self, std=np.multiply(self.std, factor), name=name)  # type: ignore[call-arg]
 
     def observed(self, motion: Motion) -> tuple[str, ...]:
         """The names of the states that this sensor observes."""

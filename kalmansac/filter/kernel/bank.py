@@ -8,6 +8,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel.arena import Arena, take
 from kalmansac.filter.kernel.gaussian import Belief
 
 # The roles of a hypothesis.
@@ -51,19 +52,21 @@ class Bank(NamedTuple):
     roots: Floats
     marks: Records
     scales: Records  # (hypotheses, sensors)
-    shares: Floats  # (hypotheses, rows): the probability that each row is an inlier
+    # (hypotheses, rows): the probability that each row is an inlier. Before an update: 1 for the
+    # rows that the hypothesis may take, else 0.
+    shares: Floats
     size: Ints  # one element: how many places are taken
 
 
 @kernel
-def empty_bank(places: int, states: int, sensors: int, rows: int) -> Bank:
+def take_bank(arena: Arena, places: int, states: int, sensors: int, rows: int) -> Bank:
     return Bank(
-        np.empty((places, states)),
-        np.empty((places, states, states)),
-        np.empty(places, MARK),
-        np.empty((places, sensors), SCALE),
-        np.empty((places, rows)),
-        np.zeros(1, np.int64),
+        take(arena, (places, states), np.float64),
+        take(arena, (places, states, states), np.float64),
+        take(arena, (places,), MARK),
+        take(arena, (places, sensors), SCALE),
+        take(arena, (places, rows), np.float64),
+        take(arena, (1,), np.int64),
     )
 
 
@@ -74,7 +77,10 @@ def belief(bank: Bank, k: int) -> Belief:
 
 @kernel
 def append(bank: Bank, source: Bank, k: int) -> int:
-    """Copy hypothesis `k` of `source` to the next free place, and return that place."""
+    """Copy hypothesis `k` of `source` to the next free place, and return that place.
+
+    Its shares are left for the caller to write.
+    """
     place = bank.size[0]
     bank.size[0] += 1
     bank.marks[place] = source.marks[k]
@@ -84,8 +90,6 @@ def append(bank: Bank, source: Bank, k: int) -> int:
             bank.roots[place, i, j] = source.roots[k, i, j]
     for s in range(bank.scales.shape[1]):
         bank.scales[place, s] = source.scales[k, s]
-    for i in range(bank.shares.shape[1]):
-        bank.shares[place, i] = source.shares[k, i] if source.shares.shape[1] else 0.0
     return place
 
 

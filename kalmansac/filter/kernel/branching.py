@@ -3,169 +3,176 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.bank import Bank, append, belief
+from kalmansac.filter.kernel.arena import rewind, take, zeros
+from kalmansac.filter.kernel.bank import JUMP, Bank, append, belief
 from kalmansac.filter.kernel.consensus import Terms, consensus, side_cost
-from kalmansac.filter.kernel.evidence import SATURATION, Scene, terms_for, weigh
+from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for, weigh
 from kalmansac.filter.kernel.gaussian import Belief, absorb, widen
 from kalmansac.filter.kernel.learning import learn_scale
-from kalmansac.filter.kernel.rows import Projection, fuse, project
+from kalmansac.filter.kernel.rows import Projection, fuse
 
-MOST_CHILDREN = 6
-# Labellings that are less likely than the best by this much are not worth a place.
-NEGLIGIBLE = 8.0
+MOST_CHILDREN = 8
 # The posterior rests on a row with this leverage, so doubt about it needs a child, not a weight.
 _PIVOTAL = 0.6
+# A label with these log odds needs no soft weight.
+_SURE = 4.0
 # Each round can fix directions of the state that the last one left wide.
 _ROUNDS = 3
 
 
-@kernel
-def branch(
-    scene: Scene, parents: Bank, p: int, view: int, allowed: Mask, trials: int, children: Bank
-) -> None:
-    """Append the children of parent `p`: first the one that accepts only trusted rows.
+class Effort(NamedTuple):
+    trials: int  # of each search
+    least: int  # a smaller consensus is ignored
 
-    Only `allowed` rows can be inliers; the array is overwritten.
-    """
-    prior = belief(parents, p)
-    terms = terms_for(scene, parents.scales[p], view)
-    expected = project(scene.batch, view, terms.gain, prior)
-    base, best = 0.0, -np.inf
-    for number in range(MOST_CHILDREN):
+
+THOROUGH = Effort(trials=256, least=1)
+
+
+class _Parent(NamedTuple):
+    prior: Belief
+    terms: Terms
+    expected: Projection  # the rows as seen from the prior
+    allowed: Floats  # 1 for the rows that its next child may take
+
+
+@kernel
+def branch(scene: Scene, parents: Bank, p: int, effort: Effort, children: Bank) -> None:
+    """Append the children of parent `p`: first the one that accepts only trusted rows."""
+    arena, terms, prior = scene.arena, terms_for(scene, parents, p), belief(parents, p)
+    parent = _Parent(prior, terms, observe(scene, terms, prior), parents.shares[p])
+    # A group that is already followed needs only its best labelling.
+    greedy = effort.least > 1 or (parents.marks[p].role >= JUMP and parents.marks[p].age > 0)
+    base, best, used = 0.0, -np.inf, arena.used[0]
+    for number in range(2 if greedy else MOST_CHILDREN):
+        rewind(arena, used)
         c = append(children, parents, p)
         posterior, shares, mark = belief(children, c), children.shares[c], children.marks[c]
-        price, seen, found = _label(
-            scene, terms, prior, expected, allowed, trials if number else 0, shares, posterior
-        )
+        price, seen, found = _label(scene, parent, effort, number > 0, shares, posterior)
         if number and not found:
             children.size[0] -= 1
             return
-        saturated, full = weigh(scene, terms, seen, shares)
         more = True
         if number:
-            doubt, more = _soften(scene, terms, prior, expected, seen, allowed, shares, posterior)
-            price -= doubt
+            pivot, odds = _soften(scene, parent, seen, found, shares, posterior)
+            more = _exclude(scene, parent, shares, pivot) or (found > 1 and odds < scene.negligible)
             for s in range(len(scene.sensors)):
                 if scene.batch.count[s] and not scene.sensors[s].trusted:
                     learn_scale(children.scales[c, s], scene.batch, s, shares, seen)
-        else:
-            base = saturated - price
+        saturated, full = weigh(scene, terms, seen, shares)
+        base = base if number else saturated - price
         mark.parent, mark.inliers, mark.evidence = p, found, saturated - price
         mark.support, mark.likelihood = mark.evidence - base, mark.weight + full - price
         best = max(best, mark.evidence)
-        if not more or (number and full - price < best - NEGLIGIBLE):
+        if not more or (number and full - price < best - scene.negligible):
             return
 
 
 @kernel
 def _label(
     scene: Scene,
-    terms: Terms,
-    prior: Belief,
-    expected: Projection,
-    allowed: Mask,
-    trials: int,
+    parent: _Parent,
+    effort: Effort,
+    searching: bool,
     labels: Floats,
     posterior: Belief,
 ) -> tuple[float, Projection, int]:
-    """Label the trusted rows and the best consensus, and fuse them.
+    """Label the trusted rows and, if `searching`, the best consensus; and fuse them.
 
     Returns the price of the move, the rows as seen from the posterior, and the consensus's size.
     """
-    batch, fresh = scene.batch, 0
+    batch, terms, fresh = scene.batch, parent.terms, 0
     for i in range(len(labels)):
         labels[i] = batch.dims[i] > 0 and scene.sensors[batch.sensor[i]].trusted != 0
         fresh += labels[i] > 0.0
-    price, seen, found = 0.0, expected, 0
+    price, seen, found = 0.0, parent.expected, 0
+    pool = take(scene.arena, labels.shape, np.int64)
     for turn in range(_ROUNDS + 1):
         if fresh:
-            price = fuse(prior, expected, labels, posterior)
-            seen = project(batch, terms.vantage, terms.gain, posterior)
-        pool = _candidates(terms, seen, allowed, labels, found > 0)
-        if trials == 0 or turn == _ROUNDS or len(pool) == 0:
+            price = fuse(scene.arena, parent.prior, parent.expected, labels, posterior)
+            seen = observe(scene, terms, posterior)
+        if not searching or turn == _ROUNDS:
             break
-        fresh = consensus(seen, terms, pool, trials, scene.random, labels)
+        count = _candidates(parent, seen, labels, found > 0, pool)
+        if count == 0:
+            break
+        fresh = consensus(
+            scene.arena, seen, terms, pool[:count], effort.trials, scene.random, labels
+        )
+        if fresh < (1 if found else effort.least):
+            break
         found += fresh
-        if fresh == 0:
-            break
     return price, seen, found
 
 
 @kernel
 def _candidates(
-    terms: Terms, seen: Projection, allowed: Mask, labels: Floats, extending: bool
-) -> Ints:
-    """The rows that a consensus could reach from this belief."""
-    taken = 0  # a bit for each exclusive sensor that has its row
+    parent: _Parent, seen: Projection, labels: Floats, extending: bool, pool: Ints
+) -> int:
+    """List the rows that could start a consensus, or fix what one has left wide; count them."""
+    scan, taken, count = parent.terms.scan, 0, 0
+    for i in range(len(labels) if extending else 0):
+        if labels[i] > 0.0 and scan[i] >= 0:
+            taken |= 1 << scan[i]
     for i in range(len(labels)):
-        if labels[i] > 0.0 and terms.scan[i] >= 0:
-            taken |= 1 << terms.scan[i]
-    pool, count = np.empty(len(labels), np.int64), 0
-    for i in range(len(labels)):
-        if (
-            allowed[i]
-            and labels[i] == 0.0
-            and not (terms.scan[i] >= 0 and taken >> terms.scan[i] & 1)
-        ):
-            cost = widest = 0.0
-            for a in range(len(seen.residual)):
-                cost += seen.residual[a, i] ** 2 / (1 + seen.variance[a, i])
-                widest = max(widest, seen.variance[a, i])
-            gate = terms.gate[i] + abs(terms.side[i])
-            pool[count] = i
-            if extending:
-                count += widest / (1 + widest) > _PIVOTAL and cost + math.log1p(widest) < gate
-            else:
-                count += cost < gate + (2 * SATURATION if len(labels) > 1 else NEGLIGIBLE)
-    return pool[:count]
+        if parent.allowed[i] == 0.0 or labels[i] > 0.0 or (scan[i] >= 0 and taken >> scan[i] & 1):
+            continue
+        cost, widest = _surprise(seen, i)
+        pool[count] = i
+        if not extending:
+            count += cost < _reach(parent.terms, i)
+        elif widest > _PIVOTAL / (1 - _PIVOTAL):
+            count += cost + math.log1p(widest) < parent.terms.gate[i]
+    return count
+
+
+@kernel
+def _surprise(seen: Projection, i: int) -> tuple[float, float]:
+    """About the squared Mahalanobis distance of row `i`; and the belief's widest variance on it."""
+    cost = widest = 0.0
+    for a in range(len(seen.residual)):
+        cost += seen.residual[a, i] ** 2 / (1 + seen.variance[a, i])
+        widest = max(widest, seen.variance[a, i])
+    return cost, widest
+
+
+@kernel
+def _reach(terms: Terms, i: int) -> float:
+    """No consensus can pay for a row that is more surprising than this."""
+    slack = 2 * SATURATION if len(terms.gate) > 1 else SATURATION
+    return terms.gate[i] + abs(terms.side[i]) + slack
 
 
 @kernel
 def _soften(
-    scene: Scene,
-    terms: Terms,
-    prior: Belief,
-    expected: Projection,
-    seen: Projection,
-    allowed: Mask,
-    shares: Floats,
-    posterior: Belief,
-) -> tuple[float, bool]:
-    """Turn labels into probabilities, refit with them, and take this child's rows off `allowed`.
+    scene: Scene, parent: _Parent, seen: Projection, found: int, shares: Floats, posterior: Belief
+) -> tuple[int, float]:
+    """Turn labels into probabilities, and refit with them.
 
-    Returns the log probability that the nearby labellings add, and whether others may remain.
+    Returns the most doubtful pivotal row, or -1, and its log odds.
     """
-    batch, inliers = scene.batch, 0
+    doubtful, pivot, pivot_odds = 0, -1, np.inf
+    pull = zeros(scene.arena, shares.shape, np.float64)
     for i in range(len(shares)):
-        inliers += allowed[i] and shares[i] == 1.0
-    doubt, doubtful, pivot, pivot_odds = 0.0, 0, -1, np.inf
-    pull = np.zeros(len(shares))
-    for i in range(len(shares)):
-        if not allowed[i]:
+        if parent.allowed[i] == 0.0:
             continue
         inside = shares[i] == 1.0
-        odds, leverage = _odds_given_the_rest(terms, seen, i, inside)
-        if leverage > _PIVOTAL or terms.scan[i] >= 0 or (inside and inliers == 1):
+        odds, leverage = _odds_given_the_rest(parent.terms, seen, i, inside)
+        if leverage > _PIVOTAL or parent.terms.scan[i] >= 0 or (inside and found == 1):
             if inside and odds < pivot_odds:
                 pivot, pivot_odds = i, odds
-        elif (odds if inside else -odds) < 5.0:
+        elif (odds if inside else -odds) < _SURE:
             shares[i] = 1 / (1 + math.exp(-min(max(odds, -30.0), 30.0)))
-            doubt -= math.log(shares[i] if inside else 1 - shares[i])
             pull[i] = math.sqrt(shares[i] * (1 - shares[i])) / (1 - leverage if inside else 1.0)
             doubtful += 1
     if doubtful:
-        _refit(prior, expected, seen, pull, shares, posterior)
-    # The next child must do without the weakest pivot, or else without the contested group.
-    contested = _contested_sensor(scene, terms, expected, allowed, shares)
-    for i in range(len(shares)):
-        if i == pivot or (pivot < 0 and batch.sensor[i] == contested and shares[i] > 0.0):
-            allowed[i] = False
-    return doubt, contested >= 0 or (inliers > 1 and pivot_odds < NEGLIGIBLE)
+        _refit(scene, parent, seen, pull, shares, posterior)
+    return pivot, pivot_odds
 
 
 @kernel
@@ -187,39 +194,43 @@ def _odds_given_the_rest(
 
 @kernel
 def _refit(
-    prior: Belief,
-    expected: Projection,
-    seen: Projection,
-    pull: Floats,
-    shares: Floats,
-    posterior: Belief,
+    scene: Scene, parent: _Parent, seen: Projection, pull: Floats, shares: Floats, posterior: Belief
 ) -> None:
     """Fuse with soft weights, and add the spread that doubtful labels cause (Louis's term)."""
-    states, n = len(seen.slope), len(prior.mean)
-    spread, column = np.zeros((n, n)), np.empty(n)
+    arena, states, n = scene.arena, len(seen.slope), len(posterior.mean)
+    spread, move = zeros(arena, (states, states), np.float64), take(arena, (states,), np.float64)
     for i in range(len(pull)):
         if pull[i] > 0.0:
-            for k in range(n):
-                column[k] = 0.0
-                for j in range(states):
-                    for a in range(len(seen.residual)):
-                        move = seen.slope[j, a, i] * seen.residual[a, i] * pull[i]
-                        column[k] += posterior.root[k, j] * move
-            absorb(spread, column)
-    fuse(prior, expected, shares, posterior)
-    widen(posterior.root, spread, 1.0)
+            for j in range(states):
+                move[j] = 0.0
+                for a in range(len(seen.residual)):
+                    move[j] += seen.slope[j, a, i] * seen.residual[a, i] * pull[i]
+            absorb(spread, move)
+    extra = zeros(arena, (n, n), np.float64)
+    for i in range(n):
+        for j in range(states):
+            for k in range(j, states):
+                extra[i, j] += posterior.root[i, k] * spread[k, j]
+    fuse(arena, parent.prior, parent.expected, shares, posterior)
+    widen(arena, posterior.root, extra, 1.0)
 
 
 @kernel
-def _contested_sensor(
-    scene: Scene, terms: Terms, expected: Projection, allowed: Mask, shares: Floats
-) -> int:
-    """The sensor with most rows that the prior could reach but this child left out, or -1."""
-    left_out = np.zeros(len(scene.sensors), np.int64)
-    contested = -1
-    for i in _candidates(terms, expected, allowed, np.zeros(len(shares)), False):
-        s = scene.batch.sensor[i]
-        left_out[s] += shares[i] == 0.0
-        if left_out[s] > (left_out[contested] if contested >= 0 else 0):
-            contested = s
-    return contested
+def _exclude(scene: Scene, parent: _Parent, shares: Floats, pivot: int) -> bool:
+    """Make the next child differ from this one; true if rows in reach were left out.
+
+    It must do without the weakest pivot, or else without this child's group from the sensor
+    that has most such rows.
+    """
+    sensor, contested = scene.batch.sensor, -1
+    left_out = zeros(scene.arena, scene.sensors.shape, np.int64)
+    for i in range(len(shares)):
+        free = parent.allowed[i] > 0.0 and shares[i] == 0.0
+        if free and _surprise(parent.expected, i)[0] < _reach(parent.terms, i):
+            left_out[sensor[i]] += 1
+            if contested < 0 or left_out[sensor[i]] > left_out[contested]:
+                contested = sensor[i]
+    for i in range(len(shares)):
+        if i == pivot or (pivot < 0 and sensor[i] == contested and shares[i] > 0.0):
+            parent.allowed[i] = 0.0
+    return contested >= 0

@@ -1,4 +1,8 @@
-"""New hypotheses for when the leader leaves too much unexplained."""
+"""New hypotheses for when the leader leaves too much unexplained.
+
+Each is a copy of the leader's prior, changed to suit one explanation, that then meets the same
+rows. No constant here has a unit: widths come from the residuals of the rejected rows.
+"""
 
 from __future__ import annotations
 
@@ -9,115 +13,188 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Mask
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.bank import NOISE, Bank, append
-from kalmansac.filter.kernel.evidence import Scene
-from kalmansac.filter.kernel.gaussian import absorb, propagate, widen
+from kalmansac.filter.kernel.arena import take, zeros
+from kalmansac.filter.kernel.bank import DISPLACED, JUMP, NOISE, SWERVE, Bank, append, belief
+from kalmansac.filter.kernel.branching import THOROUGH, Effort
+from kalmansac.filter.kernel.evidence import Scene, observe, terms_for
+from kalmansac.filter.kernel.gaussian import Belief, absorb, clone, propagate, widen
 from kalmansac.filter.kernel.learning import FIRST_DOF
-from kalmansac.filter.kernel.rows import Batch, Projection
+from kalmansac.ransac.sampling import random_below
 
-# Log prior probabilities.
+# Log prior probabilities, for each step in which the leader is weak.
 JUMP_PRIOR = -19.0
-SWERVE_PRIOR = -4.0
-NOISE_PRIOR = -4.0
+_SWERVE_PRIOR = -6.0
+_NOISE_PRIOR = -5.0
+_CALM_PRIOR = -4.0
+# Chance alone can earn about this much evidence in a step.
+CHANCE = 3.0
 
-NOISE_STEP = 16.0  # in variance
+_NOISE_STEP = 16.0  # in variance
 # Widths are capped at this many deviations, beyond which a step loses all precision.
 _WIDEST = 1e12
+# A rival group lasts, so a few trials in one step out of a few will find it.
+_SCOUTING, _SCOUTING_PERIOD = Effort(trials=6, least=3), 4
 
 
 class Trouble(NamedTuple):
-    """What the leader's labels leave unexplained."""
+    """What the leader leaves unexplained."""
 
+    origin: int  # the leader's parent
     sensor: int  # the one most in trouble, or -1
-    weak: bool  # it has under half its usual inliers; otherwise just enough outliers for a group
+    weak: bool  # it has under half its usual inliers; otherwise just outliers worth a look
     suspects: Mask  # the rejected rows of the sensors in such trouble
+    unclaimed: Floats  # 1 for the rows that belong to no known rival
 
 
 @kernel
-def diagnose(scene: Scene, shares: Floats) -> Trouble:
-    batch = scene.batch
-    rejected = np.zeros(len(scene.sensors), np.int64)
+def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinted: bool) -> Trouble:
+    batch, shares = scene.batch, children.shares[leader]
+    rejected = zeros(scene.arena, scene.sensors.shape, np.int64)
+    weak = zeros(scene.arena, scene.sensors.shape, np.bool_)
     for i in range(len(shares)):
         rejected[batch.sensor[i]] += batch.dims[i] > 0 and shares[i] <= 0.5
-    weak = np.zeros(len(scene.sensors), np.bool_)
-    worst = -1
+    worst, worst_rank = -1, 0
     for s in range(len(scene.sensors)):
-        exclusive = scene.sensors[s].exclusive
+        exclusive, accepted = scene.sensors[s].exclusive, batch.count[s] - rejected[s]
         usual = scene.odds[s].share * (1 if exclusive else batch.count[s])
-        weak[s] = rejected[s] > 0 and batch.count[s] - rejected[s] < usual / 2
-        crowded = rejected[s] >= 3 and not exclusive
-        worse = worst < 0 or (weak[s], rejected[s]) > (weak[worst], rejected[worst])
-        if (weak[s] or crowded) and worse:
-            worst = s
-    suspects = np.empty(len(shares), np.bool_)
+        weak[s] = rejected[s] > 0 and (accepted < usual / 2 or hinted)
+        due = accepted < usual - math.sqrt(usual) or not random_below(
+            scene.random, _SCOUTING_PERIOD
+        )
+        crowded = due and rejected[s] >= _SCOUTING.least and not exclusive
+        rank = rejected[s] + weak[s] * len(shares)
+        if (weak[s] or crowded) and rank > worst_rank:
+            worst, worst_rank = s, rank
+    suspects = take(scene.arena, shares.shape, np.bool_)
     for i in range(len(shares)):
         troubled = weak[batch.sensor[i]] or batch.sensor[i] == worst
         suspects[i] = troubled and batch.dims[i] > 0 and shares[i] <= 0.5
-    return Trouble(worst, worst >= 0 and weak[worst], suspects)
+    origin = children.marks[leader].parent
+    return Trouble(origin, worst, worst >= 0 and weak[worst], suspects, unclaimed)
 
 
 @kernel
-def recruit(parents: Bank, leader: int, role: int, sensor: int, weight: float) -> int:
-    """Append a copy of the leader's prior, for the caller to widen."""
-    p = append(parents, parents, leader)
-    mark = parents.marks[p]
-    mark.role, mark.sensor, mark.weight = role, sensor, weight
-    mark.age, mark.misses, mark.own, mark.held = 0, 0, 0.0, 0.0
-    return p
+def jump(scene: Scene, trouble: Trouble, hint: Floats, parents: Bank, children: Bank) -> Effort:
+    """The target is somewhere else, or else something else is there."""
+    batch, s = scene.batch, trouble.sensor
+    p = _recruit(scene, trouble, JUMP, s, JUMP_PRIOR, parents)
+    widths = zeros(scene.arena, (parents.means.shape[1],), np.float64)
+    if len(hint):
+        for j in range(len(widths)):
+            widths[j] = hint[1, j]
+            parents.means[p, j] = hint[0, j] if hint[1, j] > 0.0 else parents.means[p, j]
+    else:
+        _widths_that_reach(scene, parents, p, trouble.suspects, widths)
+    # Only the states that these rows observe are forgotten, so a jump leaves no false velocity.
+    for j in range(len(widths)):
+        column = zeros(scene.arena, widths.shape, np.float64)
+        column[j] = widths[j]
+        absorb(parents.roots[p], column)
+
+    allowed = parents.shares[p]
+    for i in range(len(allowed)):
+        # Rows too short to fix the state, such as ranges, can fit two places at once.
+        shareable = batch.sensor[i] != s or batch.dims[i] < batch.span[s]
+        allowed[i] *= trouble.suspects[i] or (trouble.weak and shareable)
+    for c in range(children.size[0]):
+        mark = children.marks[c]
+        if JUMP <= mark.role <= DISPLACED and mark.support > CHANCE:  # a group already followed
+            for i in range(len(allowed)):
+                allowed[i] *= not (trouble.suspects[i] and children.shares[c, i] > 0.5)
+    return THOROUGH if trouble.weak else _SCOUTING
 
 
 @kernel
-def forget_place(root: Floats, batch: Batch, view: int, seen: Projection, rows: Mask) -> None:
-    """Widen the states that `rows` observe until all of them are in reach. Others stay."""
+def _widths_that_reach(scene: Scene, parents: Bank, p: int, rows: Mask, widths: Floats) -> None:
+    terms = terms_for(scene, parents, p)
+    seen = observe(scene, terms, belief(parents, p))
     farthest, count = 0.0, 0
     for i in range(len(rows)):
         count += rows[i]
         for a in range(len(seen.residual) if rows[i] else 0):
-            farthest = max(farthest, abs(seen.residual[a, i]))
-    column = np.empty(len(root))
+            farthest = max(farthest, abs(seen.residual[a, i]) / terms.gain[i])
     for j in range(len(seen.slope)):
         information = 0.0
         for a in range(len(seen.residual)):
             for i in range(len(rows)):
-                information += batch.jacobian[view, j, a, i] ** 2 * rows[i]
+                information += scene.batch.jacobian[terms.vantage, j, a, i] ** 2 * rows[i]
         if information > 0.0:
-            for k in range(len(root)):
-                column[k] = 0.0
-            column[j] = min(farthest, _WIDEST) * math.sqrt(count / information)
-            absorb(root, column)
+            widths[j] = min(farthest, _WIDEST) * math.sqrt(count / information)
 
 
 @kernel
-def manoeuvre(F: Floats, noise: Floats, steps: int) -> Floats:
-    """The root of the process noise gathered over this many steps: the shape of a swerve."""
-    shape, spare = noise.copy(), np.empty_like(noise)
+def swerve(
+    scene: Scene, trouble: Trouble, F: Floats, noise: Floats, parents: Bank, children: Bank
+) -> None:
+    """Since its last support, the process noise was large enough to reach the best new group."""
+    arena, best, support = scene.arena, -1, 0.0
+    for c in range(children.size[0]):
+        if children.marks[c].role == JUMP and children.marks[c].support > support:
+            best, support = c, children.marks[c].support
+    if best < 0:
+        return
+    steps = min(scene.sensors[trouble.sensor].misses + 1, 8)  # in any of which it may have begun
+    p = _recruit(scene, trouble, SWERVE, trouble.sensor, _SWERVE_PRIOR + math.log(steps), parents)
+    shape = clone(arena, Belief(parents.means[p], noise))
     for _ in range(steps - 1):
-        propagate(shape, F, noise, spare)
-        shape, spare = spare, shape
-    return shape
-
-
-@kernel
-def stretch(root: Floats, shape: Floats, seen: Projection, along: Projection, rows: Mask) -> float:
-    """Add as much of `shape` as explains the residuals of `rows`, and return their surprise.
-
-    `seen` is from the prior, and `along` from a belief whose root is `shape`.
-    """
+        propagate(arena, clone(arena, shape).root, F, noise, shape.root)
+    terms = terms_for(scene, parents, p)
+    seen, along = observe(scene, terms, belief(parents, p)), observe(scene, terms, shape)
     error = unit = spread = 0.0
-    for i in range(len(rows)):
-        for a in range(len(seen.residual) if rows[i] else 0):
-            error += min(seen.residual[a, i] ** 2, _WIDEST**2)
-            unit += along.variance[a, i]
-            spread += 1 + seen.variance[a, i]
+    for i in range(len(trouble.suspects)):
+        for a in range(len(seen.residual) if trouble.suspects[i] else 0):
+            error += children.shares[best, i] * min(seen.residual[a, i] ** 2, _WIDEST**2)
+            unit += children.shares[best, i] * along.variance[a, i]
+            spread += children.shares[best, i] * (1 + seen.variance[a, i])
     if unit > 0.0:
-        widen(root, shape, math.sqrt(error / unit))
-    return error / spread
+        widen(arena, parents.roots[p], shape.root, math.sqrt(error / unit))
+        # Among many false alarms, some always suggest a swerve.
+        if scene.sensors[trouble.sensor].exclusive:
+            parents.marks[p].weight -= math.log(scene.batch.count[trouble.sensor])
+        # Beyond ten deviations, the harder the rarer.
+        parents.marks[p].weight -= math.log(max(error / spread / 100, 1.0))
+    else:
+        parents.size[0] -= 1
 
 
 @kernel
-def rescale(parents: Bank, leader: int, sensor: int, factor: float) -> int:
-    """Recruit a challenger for which this sensor's variance has changed by `factor`."""
-    p = recruit(parents, leader, NOISE, sensor, NOISE_PRIOR)
-    scale = parents.scales[p, sensor]
-    scale.variance, scale.dof = max(scale.variance * factor, 1.0), FIRST_DOF
+def noisier(scene: Scene, trouble: Trouble, parents: Bank) -> None:
+    """The sensor has become much noisier."""
+    s = trouble.sensor
+    # In a scan of false alarms, some row would always bear this out.
+    if not (scene.sensors[s].exclusive and scene.batch.count[s] > 1):
+        scale = parents.scales[_recruit(scene, trouble, NOISE, s, _NOISE_PRIOR, parents), s]
+        scale.variance, scale.dof = scale.variance * _NOISE_STEP, FIRST_DOF
+
+
+@kernel
+def calmer(scene: Scene, trouble: Trouble, parents: Bank) -> None:
+    """A sensor that had become noisy has recovered."""
+    for s in range(len(scene.sensors)):
+        if _sparse(scene, s) and parents.scales[trouble.origin, s].variance > 4:
+            scale = parents.scales[_recruit(scene, trouble, NOISE, s, _CALM_PRIOR, parents), s]
+            scale.variance, scale.dof = max(scale.variance / _NOISE_STEP, 1.0), FIRST_DOF
+            return
+
+
+@kernel
+def _sparse(scene: Scene, s: int) -> bool:
+    """Whether a sensor has rows, but too few true ones to show its noise by their scatter."""
+    rows = scene.batch.count[s]
+    return rows > 0 and (rows <= 2 * scene.batch.span[s] or scene.sensors[s].exclusive != 0)
+
+
+@kernel
+def _recruit(
+    scene: Scene, trouble: Trouble, role: int, s: int, weight: float, parents: Bank
+) -> int:
+    p = append(parents, parents, trouble.origin)
+    mark, scale = parents.marks[p], parents.scales[p, s]
+    mark.role, mark.sensor, mark.weight = role, s, weight
+    mark.age, mark.misses, mark.own, mark.held = 0, 0, 0.0, 0.0
+    for i in range(len(trouble.unclaimed)):
+        parents.shares[p, i] = trouble.unclaimed[i]
+    if role != NOISE and _sparse(scene, s) and scale.variance > 1:
+        # A track that lags takes its lag for noise.
+        scale.variance, scale.dof = math.sqrt(scale.variance), FIRST_DOF
     return p

@@ -11,10 +11,11 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel, methods
+from kalmansac.filter.kernel.arena import Arena, rewind, take
 from kalmansac.filter.kernel.rows import Projection, regress
-from kalmansac.ransac.sampling import Random, uniform
+from kalmansac.ransac.sampling import Random, Uniform, deck_size
 from kalmansac.ransac.scoring import Msac
-from kalmansac.ransac.search import search
+from kalmansac.ransac.search import Workspace, search
 from kalmansac.ransac.stopping import Confident
 
 _CONFIDENCE = 0.999
@@ -39,18 +40,19 @@ def side_cost(side: float, residual: float) -> float:
 class _Problem(NamedTuple):
     """A model is the shift d from the prior. The loop's row m is the batch's row pool[m]."""
 
+    arena: Arena
     seen: Projection
     terms: Terms
     pool: Ints
     ones: Floats
+    chosen: Ints
+    factor: Floats
 
-    def solve(self, rows: Ints) -> Floats:
-        chosen = np.empty(len(rows), np.int64)
+    def solve(self, rows: Ints, models: Floats) -> int:
         for m in range(len(rows)):
-            chosen[m] = self.pool[rows[m]]
-        models = np.empty((1, len(self.seen.slope)))
-        regress(self.seen, chosen, self.ones, models[0])
-        return models
+            self.chosen[m] = self.pool[rows[m]]
+        regress(self.arena, self.seen, self.chosen[: len(rows)], self.ones, models[0], self.factor)
+        return 1
 
     def measure(self, model: Floats, errors: Floats) -> float:
         return _measure(self.seen, self.terms, self.pool, model, errors)
@@ -95,26 +97,39 @@ def _keep_best_of_each_scan(scan: Ints, pool: Ints, errors: Floats) -> None:
 
 @kernel
 def consensus(
-    seen: Projection, terms: Terms, pool: Ints, trials: int, random: Random, shares: Floats
+    arena: Arena,
+    seen: Projection,
+    terms: Terms,
+    pool: Ints,
+    trials: int,
+    random: Random,
+    labels: Floats,
 ) -> int:
-    """Set the share of the best consensus among `pool` to 1, and return its size."""
+    """Label the best consensus among `pool` with 1, and return its size."""
     if len(pool) == 1:
-        shares[pool[0]] = 1.0
+        labels[pool[0]] = 1.0
         return 1
-    ones = np.empty(len(shares))
+    states, rows, used = len(seen.slope), len(pool), arena.used[0]
+    ones, factor = take(arena, labels.shape, np.float64), take(arena, (states, states), np.float64)
     for i in range(len(ones)):
         ones[i] = 1.0
+    models, indices = take(arena, (4, states), np.float64), take(arena, (2, rows), np.int64)
+    errors = take(arena, (rows,), np.float64)
+    work = Workspace(models[0], models[1], models[2:3], models[3:], errors, indices[0])
+    problem = _Problem(arena, seen, terms, pool, ones, indices[1], factor)
+
     # Fusing every row is the answer on easy data, and shows how large a sample must be.
-    guess = np.empty((1, len(seen.slope)))
-    factor = regress(seen, pool, ones, guess[0])
-    sampler = uniform(len(pool), _sample_size(seen, pool, factor), random)
-    problem, stop = _Problem(seen, terms, pool, ones), Confident(_CONFIDENCE, trials)
-    outcome = search(problem, sampler, Msac(0.0), stop, guess, guess[0])
-    errors = np.empty(len(pool))
-    _measure(seen, terms, pool, outcome.model, errors)
-    for m in range(len(pool)):
-        shares[pool[m]] = errors[m] <= 0.0
-    return outcome.verdict.inliers
+    regress(arena, seen, pool, ones, work.models[0], factor)
+    size = _sample_size(seen, pool, factor)
+    sample, deck = take(arena, (size,), np.int64), take(arena, (deck_size(rows, size),), np.int64)
+    sampler, stop = Uniform(rows, sample, deck, random), Confident(_CONFIDENCE, trials)
+    found = search(problem, sampler, Msac(0.0), stop, work, 1).verdict.inliers
+    if 0 < found < rows:
+        _measure(seen, terms, pool, work.best, errors)
+    for m in range(rows if found else 0):
+        labels[pool[m]] = found == rows or errors[m] <= 0.0
+    rewind(arena, used)
+    return found
 
 
 @kernel

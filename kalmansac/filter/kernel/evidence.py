@@ -9,46 +9,72 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Records
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel.arena import Arena, take, zeros
+from kalmansac.filter.kernel.bank import Bank
 from kalmansac.filter.kernel.consensus import Terms, side_cost
-from kalmansac.filter.kernel.learning import log_labelling
-from kalmansac.filter.kernel.rows import Batch, Projection
+from kalmansac.filter.kernel.gaussian import Belief
+from kalmansac.filter.kernel.learning import LEAST_REACH, ODDS, assess, log_labelling
+from kalmansac.filter.kernel.rows import Batch, Projection, project
 from kalmansac.ransac.sampling import Random
 
 # Rows that agree may be one fault repeated, so beyond the rows that fix the state, all the rest
 # of a group earn about this much together.
 SATURATION = 9.0
-# Outliers scatter about the unknown state: over this many times a prediction's variance.
-_SCATTER = 50.0
 
 
 class Scene(NamedTuple):
     """All that the hypotheses of one step have in common."""
 
+    arena: Arena
     batch: Batch
     sensors: Records
     odds: Records
     random: Random
+    negligible: float  # a labelling this much less likely than the best is not worth a place
 
 
 @kernel
-def terms_for(scene: Scene, scales: Records, view: int) -> Terms:
+def set_scene(arena: Arena, batch: Batch, sensors: Records, scales: Records, seed: int) -> Scene:
+    odds, random = zeros(arena, sensors.shape, ODDS), take(arena, (1,), np.uint64)
+    assess(sensors, scales, batch, odds)
+    random[0] = seed
+    negligible = 8.0
+    for s in range(len(sensors)):
+        if sensors[s].exclusive and batch.count[s] > 1:
+            negligible = 14.0  # false alarms can feed a wrong track for many scans
+    return Scene(arena, batch, sensors, odds, random, negligible)
+
+
+@kernel
+def terms_for(scene: Scene, parents: Bank, p: int) -> Terms:
     batch, rows = scene.batch, len(scene.batch.dims)
-    gain, gate, side = np.empty(rows), np.empty(rows), np.empty(rows)
-    scan = np.empty(rows, np.int64)
+    table, scan = take(scene.arena, (3, rows), np.float64), take(scene.arena, (rows,), np.int64)
+    gain, gate, side = table[0], table[1], table[2]
     s, inverse, room = -1, 1.0, 0.0
     for i in range(rows):
         if batch.sensor[i] != s:
             s = batch.sensor[i]
-            inverse = 1 / math.sqrt(scales[s].variance)
+            inverse = 1 / math.sqrt(parents.scales[p, s].variance)
             room = scene.odds[s].room + math.log(inverse)
         gain[i], side[i] = inverse, scene.odds[s].side
         gate[i] = 2 * (scene.odds[s].logit + batch.dims[i] * room)
         scan[i] = s if scene.sensors[s].exclusive else -1
-    return Terms(view, gain, gate, side, scan)
+    return Terms(vantage(scene, p), gain, gate, side, scan)
 
 
 @kernel
-def weigh(scene: Scene, terms: Terms, seen: Projection, labels: Floats) -> tuple[float, float]:
+def vantage(scene: Scene, p: int) -> int:
+    """Parent `p`'s view of the rows. One that has none of its own borrows the leader's."""
+    return p if p < len(scene.batch.target) else 0
+
+
+@kernel
+def observe(scene: Scene, terms: Terms, belief: Belief) -> Projection:
+    return project(scene.arena, scene.batch, terms.vantage, terms.gain, belief)
+
+
+@kernel
+def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> tuple[float, float]:
     """Log likelihood of the rows over that of their all being outliers: saturated, and in full.
 
     `seen` is from the posterior, whose own price the caller subtracts.
@@ -58,10 +84,12 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, labels: Floats) -> tuple
         if batch.count[s] == 0:
             continue
         model, inliers, lines, gates, errors, sides = scene.odds[s], 0, 0, 0.0, 0.0, 0.0
-        for i in range(len(labels)):
+        for i in range(len(shares)):
             if batch.sensor[i] != s:
                 continue
-            if labels[i] == 1.0:
+            if 0.0 < shares[i] < 1.0:  # the labelling in which this row is flipped counts too
+                gates -= math.log(max(shares[i], 1 - shares[i]))
+            if shares[i] > 0.5:
                 inliers, lines = inliers + 1, lines + batch.dims[i]
                 gates += terms.gate[i] / 2 - model.logit
                 for a in range(len(seen.residual)):
@@ -75,7 +103,9 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, labels: Floats) -> tuple
         else:
             labelling = log_labelling(model, scene.sensors[s].exclusive, batch.count[s], inliers)
             earned = gates - errors + labelling - model.none
-            kept = _saturate(earned, max(gates / lines, 0.0) * batch.rank[s] + SATURATION)
+            kept = _saturate(
+                earned, max(gates / lines, 0.0) * min(batch.span[s], lines) + SATURATION
+            )
         saturated, full = saturated + kept - sides, full + earned - sides
     return saturated, full
 
@@ -103,9 +133,9 @@ def _remoteness(batch: Batch, s: int, model: Any, terms: Terms, seen: Projection
     reach, dims = (model.reach * terms.gain[nearest]) ** 2, batch.dims[nearest]
     vagueness, widest = 0.0, reach
     for a in range(len(seen.residual)):
-        widened = reach + _SCATTER * seen.variance[a, nearest]
+        widened = max(reach, LEAST_REACH**2) + model.scatter * seen.variance[a, nearest]
         vagueness, widest = vagueness + math.log(widened / reach) / 2, max(widest, widened)
-    return vagueness * batch.rank[s] / dims + tail(least / widest, dims)
+    return vagueness * min(batch.span[s] / dims, batch.count[s]) + tail(least / widest, dims)
 
 
 @kernel

@@ -9,6 +9,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel.arena import Arena, take
 
 
 class Belief(NamedTuple):
@@ -17,19 +18,22 @@ class Belief(NamedTuple):
 
 
 @kernel
-def assign(target: Belief, source: Belief) -> None:
-    for i in range(len(source.mean)):
-        target.mean[i] = source.mean[i]
-        for j in range(len(source.mean)):
-            target.root[i, j] = source.root[i, j]
+def clone(arena: Arena, source: Belief) -> Belief:
+    n = len(source.mean)
+    copy = Belief(take(arena, (n,), np.float64), take(arena, (n, n), np.float64))
+    for i in range(n):
+        copy.mean[i] = source.mean[i]
+        for j in range(n):
+            copy.root[i, j] = source.root[i, j]
+    return copy
 
 
 @kernel
 def absorb(root: Floats, column: Floats) -> None:
     """P += column column', by Givens rotations. `column` is overwritten."""
     for j in range(len(column)):
-        length = math.sqrt(root[j, j] ** 2 + column[j] ** 2)
-        if column[j] != 0.0 and length > 0.0:
+        if column[j] ** 2 != 0.0:
+            length = math.sqrt(root[j, j] ** 2 + column[j] ** 2)
             c, s = root[j, j] / length, column[j] / length
             root[j, j] = length
             for i in range(j + 1, len(column)):
@@ -40,9 +44,9 @@ def absorb(root: Floats, column: Floats) -> None:
 
 
 @kernel
-def widen(root: Floats, other: Floats, factor: float) -> None:
+def widen(arena: Arena, root: Floats, other: Floats, factor: float) -> None:
     """P += factor^2 other other'."""
-    column = np.empty(len(root))
+    column = take(arena, (len(root),), np.float64)
     for j in range(len(root)):
         for i in range(len(root)):
             column[i] = factor * other[i, j]
@@ -50,10 +54,10 @@ def widen(root: Floats, other: Floats, factor: float) -> None:
 
 
 @kernel
-def propagate(root: Floats, F: Floats, noise: Floats, out: Floats) -> None:
+def propagate(arena: Arena, root: Floats, F: Floats, noise: Floats, out: Floats) -> None:
     """out out' = F P F' + noise noise'."""
     n = len(root)
-    column = np.empty(n)
+    column = take(arena, (n,), np.float64)
     for i in range(n):
         for j in range(n):
             out[i, j] = noise[i, j]
@@ -67,16 +71,16 @@ def propagate(root: Floats, F: Floats, noise: Floats, out: Floats) -> None:
 
 
 @kernel
-def blend(target: Belief, other: Belief, share: float) -> None:
+def blend(arena: Arena, target: Belief, other: Belief, share: float) -> None:
     """Make `target` the Gaussian with the moments of a mixture in which `other` has `share`."""
     n = len(target.mean)
-    offset = np.empty(n)
+    offset = take(arena, (n,), np.float64)
     for i in range(n):
         offset[i] = (other.mean[i] - target.mean[i]) * math.sqrt(share * (1 - share))
         target.mean[i] += (other.mean[i] - target.mean[i]) * share
         for j in range(i + 1):
             target.root[i, j] *= math.sqrt(1 - share)
-    widen(target.root, other.root, math.sqrt(share))
+    widen(arena, target.root, other.root, math.sqrt(share))
     absorb(target.root, offset)
 
 
@@ -95,6 +99,14 @@ def distance(belief: Belief, point: Floats, scratch: Floats) -> float:
 
 
 @kernel
+def apart(arena: Arena, first: Belief, second: Belief) -> float:
+    """The squared distance between two beliefs, given the doubt in both."""
+    both = clone(arena, first)
+    widen(arena, both.root, second.root, 1.0)
+    return distance(both, second.mean, take(arena, both.mean.shape, np.float64))
+
+
+@kernel
 def mismatch(first: Floats, second: Floats) -> float:
     """How much two roots differ in width: 0 when equal, about 2 for each doubled deviation."""
     total = 0.0
@@ -105,9 +117,8 @@ def mismatch(first: Floats, second: Floats) -> float:
 
 
 @kernel
-def covariance(root: Floats) -> Floats:
+def square(root: Floats, P: Floats) -> None:
     n = len(root)
-    P = np.empty((n, n))
     for i in range(n):
         for j in range(i + 1):
             total = 0.0
@@ -115,7 +126,6 @@ def covariance(root: Floats) -> Floats:
                 total += root[i, k] * root[j, k]
             P[i, j] = P[j, i] = total
         P[i, i] *= 1 + 1e-15 * n  # outweighs the rounding that could make P indefinite
-    return P
 
 
 @kernel

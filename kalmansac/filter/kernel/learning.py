@@ -42,6 +42,7 @@ ODDS = np.dtype(
         ("logit", "f8"),  # log odds that a row is an inlier, before its value is seen
         ("none", "f8"),  # log probability that no row is
         ("reach", "f8"),  # outliers are uniform out to this many stated deviations, then thin out
+        ("scatter", "f8"),  # a vague state spreads them over this many times its variance
         ("room", "f8"),  # log of peak inlier density over outlier density, for each component
         ("side", "f8"),  # the cost of an outlier on the rarer side, with that side's sign
     ]
@@ -50,30 +51,32 @@ ODDS = np.dtype(
 FIRST_SHARE, FIRST_FIRMNESS = 0.9, 2.0
 FIRST_REACH = 30.0
 FIRST_DOF = 10.0
-# However long the history, the share varies from batch to batch as if known from this many rows.
+# However long the history, the share varies from batch to batch as if known from this many rows,
+# or from as many as hold half this many inliers.
 _MOST_FIRMNESS = 20.0
 # The chance that the target is hidden from a sensor for a step.
 _HIDDEN = 2e-3
 # Misses in a row beyond this many say more about the track than about the sensor.
 _TELLING_MISSES = 5
-_LEAST_REACH = 6.0
+# Outliers reach at least this many deviations of the inliers.
+LEAST_REACH = 6.0
 
 
 @kernel
-def assess(sensors: Records, scales: Records, batch: Batch) -> Records:
-    """The odds for this batch. `scales` are the leader's."""
-    odds = np.zeros(len(sensors), ODDS)
+def assess(sensors: Records, scales: Records, batch: Batch, odds: Records) -> None:
+    """Write the odds for this batch. `scales` are the leader's."""
     for s in range(len(sensors)):
         rows, sensor, model = batch.count[s], sensors[s], odds[s]
         if rows == 0 or sensor.trusted:
             continue
         firmness = sensor.sure.chances + FIRST_FIRMNESS
-        model.share = min((sensor.sure.inliers + FIRST_SHARE * FIRST_FIRMNESS) / firmness, 0.99)
-        model.firmness = min(firmness, _MOST_FIRMNESS)
+        # Among false alarms, a track that may never miss would always find something.
+        most = 0.92 if sensor.exclusive and rows > 1 else 0.99
+        model.share = min((sensor.sure.inliers + FIRST_SHARE * FIRST_FIRMNESS) / firmness, most)
+        model.firmness = min(firmness, _MOST_FIRMNESS * max(0.5 / model.share, 1.0))
         model.logit = math.log(model.share / (1 - model.share) / (rows if sensor.exclusive else 1))
         model.none = log_labelling(model, sensor.exclusive, rows, 0)
         _place_outliers(sensor, _components(batch, s), math.sqrt(scales[s].variance), model)
-    return odds
 
 
 @kernel
@@ -105,14 +108,15 @@ def _place_outliers(sensor: Any, dims: int, noise: float, model: Any) -> None:
     reach = _reach(sure.above + sure.below, sure.nearness_above + sure.nearness_below, dims)
     # Doubtful steps may widen it, or a first guess that is far too narrow would never be mended.
     wider = _reach(draft.above + draft.below, draft.nearness_above + draft.nearness_below, dims)
-    model.reach = max(reach, wider, _LEAST_REACH * noise)
+    model.reach = max(reach, wider, LEAST_REACH * noise)
+    # They scatter about the state, if they are known at all.
+    model.scatter = 4 + 46 / (1 + sure.above + sure.below)
     volume = dims * math.log(model.reach * math.sqrt(math.pi)) - math.lgamma(dims / 2 + 1)
     model.room = volume / dims - math.log(2 * math.pi) / 2
     if dims == 1:
         # Only a lead that chance cannot explain counts.
         outliers, lead = sure.above + sure.below, sure.above - sure.below
-        skew = max(abs(lead) - 2 * math.sqrt(outliers), 0.0) / (outliers + 1)
-        skew = max(skew, (abs(lead) / (outliers + 2)) ** 2 if skew > 0.5 else 0.0)
+        skew = max(lead**2 - 4 * outliers, 0.0) / max(abs(lead) * (outliers + 2), 1.0)
         model.room -= math.log1p(skew)
         model.side = -math.copysign(2 * math.log((1 + skew) / (1 - skew)), lead)
 

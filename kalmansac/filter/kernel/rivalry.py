@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from kalmansac._arrays import Floats, Mask
+from kalmansac._arrays import Floats
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel.arena import take
 from kalmansac.filter.kernel.bank import (
     DISPLACED,
     DROPPED,
@@ -20,57 +19,23 @@ from kalmansac.filter.kernel.bank import (
     belief,
     heaviest,
 )
-from kalmansac.filter.kernel.branching import NEGLIGIBLE
-from kalmansac.filter.kernel.challengers import JUMP_PRIOR
-from kalmansac.filter.kernel.evidence import Scene, terms_for
-from kalmansac.filter.kernel.gaussian import Belief, distance, log_add, widen
-from kalmansac.filter.kernel.rows import project
+from kalmansac.filter.kernel.branching import MOST_CHILDREN
+from kalmansac.filter.kernel.challengers import CHANCE, JUMP_PRIOR
+from kalmansac.filter.kernel.evidence import Scene
+from kalmansac.filter.kernel.gaussian import apart, distance, log_add
 
 # The most that a challenger, and a known rival, can gain on the track in one step. From
 # JUMP_PRIOR, a new group needs three steps to take over, and a known one twenty.
 _MOST_GAIN, _RIVAL_GAIN = 8.0, 1.0
 # Evidence that a group and the leader must each have had for the group to be a known rival.
-_KNOWN = 6.0
-# Chance alone can earn about this much in a step.
-CHANCE = 3.0
+_KNOWN, _WELL_KNOWN = 6.0, 18.0
+_TRACE = 1e-3  # the least support that rows of one's own give
+_HOPELESS = -12.0
 _DISPLACED_WEIGHT, _DISPLACED_STEPS = -7.0, 20
+# A challenger needs these log odds to take over, since consumers pay for a wrong jump.
+_LEAD = 1.0
 # Beyond this squared distance, a change of leader is a jump and not a correction.
 FAR = 25.0
-
-
-@kernel
-def claims(scene: Scene, parents: Bank, p: int, view: int) -> Floats:
-    """Each row's cost as parent `p` predicts it."""
-    terms = terms_for(scene, parents.scales[p], view)
-    seen = project(scene.batch, view, terms.gain, belief(parents, p))
-    costs = np.empty(len(terms.gate))
-    for i in range(len(costs)):
-        costs[i] = -terms.gate[i]
-        for a in range(len(seen.residual)):
-            spread = 1 + seen.variance[a, i]
-            costs[i] += seen.residual[a, i] ** 2 / spread + math.log(spread)
-    return costs
-
-
-@kernel
-def allowed_rows(scene: Scene, parents: Bank, p: int) -> Mask:
-    """The rows that parent `p` may take: not those that the other camp predicts much better.
-
-    This keeps a hidden target's widening prediction off a ghost, and a ghost's off the target.
-    """
-    batch, last_view = scene.batch, len(scene.batch.target) - 1
-    allowed = np.empty(len(batch.dims), np.bool_)
-    for i in range(len(allowed)):
-        allowed[i] = batch.dims[i] > 0 and not scene.sensors[batch.sensor[i]].trusted
-    outsider = parents.marks[p].role >= RIVAL
-    for q in range(parents.size[0]):
-        mark = parents.marks[q]
-        if q == 0 if outsider else mark.role == RIVAL and mark.misses < 3:
-            mine = claims(scene, parents, p, p if p <= last_view else 0)
-            theirs = claims(scene, parents, q, q if q <= last_view else 0)
-            for i in range(len(allowed)):
-                allowed[i] &= mine[i] < theirs[i] + 3.0
-    return allowed
 
 
 @kernel
@@ -94,13 +59,13 @@ def contest(scene: Scene, children: Bank, leader: int, evidence: float) -> None:
     marks = children.marks
     for c in range(children.size[0]):
         mark, best = marks[c], marks[c].evidence
-        for sibling in range(max(c - 8, 0), min(c + 8, children.size[0])):
+        for sibling in range(max(c - MOST_CHILDREN, 0), min(c + MOST_CHILDREN, children.size[0])):
             if marks[sibling].parent == mark.parent:
                 best = max(best, marks[sibling].evidence)
         behind = mark.evidence - best
         # Groups are followed greedily: only the track can afford to keep every labelling.
         greedy = mark.role >= JUMP and mark.age > 0
-        if (mark.weight if mark.role == TRACK else behind) < (0.0 if greedy else -NEGLIGIBLE):
+        if (mark.weight if mark.role == TRACK else behind) < (0.0 if greedy else -scene.negligible):
             mark.role = DROPPED
         elif c != leader:
             gain = best - evidence
@@ -112,40 +77,54 @@ def contest(scene: Scene, children: Bank, leader: int, evidence: float) -> None:
 
 @kernel
 def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behind: float) -> None:
+    """Give child `c` its new weight and role.
+
+    The best of its siblings gained `gain` on the track, and it is `behind` that one.
+    """
     mark = children.marks[c]
     own, held = _disputed_support(scene, children, c, leader)
-    together = 2.0 if own > CHANCE and held > CHANCE else 1.0  # they cannot both be the target
-    mark.own = min(mark.own + together * max(own - CHANCE, 0.0), 3 * _KNOWN)
-    mark.held = min(mark.held + together * held, 3 * _KNOWN)
-    if own > 0.0:
+    if mark.role >= JUMP and mark.age > 0:  # a vague belief's support is only its vagueness
+        own = min(own, max(mark.evidence, _TRACE))
+    if own > (CHANCE if mark.role == RIVAL else 0.0):
         mark.misses = 0
     elif scene.batch.count[mark.sensor]:
         mark.misses += 1
-    if mark.role == TRACK and together == 1.0:
+    together = own > CHANCE and held > CHANCE  # they cannot both be the target
+    if mark.role == TRACK and not together:
         mark.own = mark.held = 0.0
-    if mark.role < RIVAL and min(mark.own, mark.held) >= _KNOWN:
+        return
+    mark.own = min(mark.own + (1 + together) * max(own - CHANCE, 0.0), _WELL_KNOWN)
+    mark.held = min(mark.held + (1 + together) * max(held - CHANCE, 0.0), _WELL_KNOWN)
+    # Rows that take turns may be one noisy stream, so they must show much more.
+    known = min(mark.own, mark.held) >= (_KNOWN if together else _WELL_KNOWN)
+    scales = children.scales[c, mark.sensor], children.scales[leader, mark.sensor]
+    tight = scales[0].variance < 4 * max(scales[1].variance, 1.0)
+    if mark.role < RIVAL and known and tight:
         mark.role, mark.weight = RIVAL, JUMP_PRIOR
+    elif mark.role == RIVAL and not tight:
+        mark.role = JUMP
     if mark.role == TRACK:
         return
-    gain = min(gain, _RIVAL_GAIN if mark.role == RIVAL else _MOST_GAIN)
-    if mark.role == DISPLACED and own > _MOST_GAIN:
+
+    if mark.role == DISPLACED and own > _MOST_GAIN and together:
         gain = _MOST_GAIN  # its support is back, whatever the leader has
-    elif held > CHANCE or mark.inliers == 0:
-        gain = min(gain, 0.0)  # a track with support is never outvoted
-    mark.weight += gain + behind
-    if mark.role == RIVAL and held > CHANCE:
-        mark.weight = JUMP_PRIOR
+    elif held > CHANCE:
+        gain = min(gain, CHANCE - held)  # a track with support is never outvoted
+    elif mark.inliers == 0:
+        gain = min(gain, 0.0)
+    elif mark.role == RIVAL:
+        gain = min(gain, _RIVAL_GAIN + (_WELL_KNOWN - mark.held) / 4)
+    mark.weight += min(gain, _MOST_GAIN) + behind
+
     if mark.role == DISPLACED:
         mark.weight = max(mark.weight, _DISPLACED_WEIGHT)
         expired = mark.age > _DISPLACED_STEPS
     elif mark.role >= JUMP:
         mark.weight = max(mark.weight, JUMP_PRIOR + behind)
-        expired = mark.misses > 2 + mark.own / 2 or (
-            mark.age == 0 and own <= CHANCE * together - CHANCE
-        )
-        expired |= mark.age == 0 and held > CHANCE and own <= CHANCE
+        unfounded = mark.age == 0 and own <= (CHANCE if held > CHANCE else _TRACE)
+        expired = unfounded or mark.misses > 2 + mark.own / 2
     else:
-        expired = mark.weight < -12.0 or (mark.role == SWERVE and mark.misses > 3)
+        expired = mark.weight < _HOPELESS or (mark.role == SWERVE and mark.misses > 3)
     if expired:
         mark.role = DROPPED
 
@@ -157,42 +136,40 @@ def _disputed_support(scene: Scene, children: Bank, c: int, leader: int) -> tupl
     for s in range(len(scene.sensors)):
         if scene.batch.count[s] == 0 or scene.sensors[s].trusted:
             continue
-        mine = theirs = shared = 0
+        mine, theirs, shared, whole = 0, 0, 0, False
         for i in range(len(scene.batch.sensor)):
             if scene.batch.sensor[i] == s:
+                whole |= scene.batch.dims[i] >= scene.batch.span[s]
                 first, second = children.shares[c, i] > 0.5, children.shares[leader, i] > 0.5
                 mine, theirs, shared = mine + first, theirs + second, shared + (first and second)
         own += mine if 2 * shared < mine else 0
-        # A lost track finds something in most scans, so those prove nothing.
-        held += theirs if shared == 0 and not scene.sensors[s].exclusive else 0
+        # Even a lost track finds a false alarm in most scans, or a few ranges that meet.
+        span = scene.batch.span[s]
+        telling = not scene.sensors[s].exclusive and (whole or theirs > 2 * span)
+        held += theirs if shared == 0 and telling else 0
     first_mark, second_mark = children.marks[c], children.marks[leader]
     return (
-        max(first_mark.support, 1e-3) * min(own / max(first_mark.inliers, 1), 1.0),
+        max(first_mark.support, _TRACE) * min(own / max(first_mark.inliers, 1), 1.0),
         max(second_mark.support, 0.0) * min(held / max(second_mark.inliers, 1), 1.0),
     )
 
 
 @kernel
-def apart(first: Belief, second: Belief) -> float:
-    """The squared distance between two beliefs, given the doubt in both."""
-    root = first.root.copy()
-    widen(root, second.root, 1.0)
-    return distance(Belief(first.mean, root), second.mean, np.empty(len(root)))
-
-
-@kernel
-def succeed(children: Bank, leader: int) -> tuple[int, bool]:
+def succeed(scene: Scene, children: Bank, leader: int) -> tuple[int, bool]:
     """Promote a confirmed challenger that outweighs the track: the leader, and if it jumped."""
     marks, heir = children.marks, -1
     for c in range(children.size[0]):
         confirmed = NOISE <= marks[c].role < DROPPED and marks[c].age > 1 and marks[c].inliers > 0
-        if confirmed and marks[c].weight > (marks[heir].weight if heir >= 0 else 0.0):
+        if confirmed and marks[c].weight > (marks[heir].weight if heir >= 0 else _LEAD):
             heir = c
     if heir < 0:
         return leader, False
-    jumped = (
-        marks[heir].role != NOISE and apart(belief(children, leader), belief(children, heir)) > FAR
-    )
+    old_belief, new_belief = belief(children, leader), belief(children, heir)
+    if marks[heir].role >= JUMP:
+        scratch = take(scene.arena, new_belief.mean.shape, np.float64)
+        jumped = distance(new_belief, old_belief.mean, scratch) > FAR
+    else:
+        jumped = apart(scene.arena, old_belief, new_belief) > FAR
     if jumped:
         for c in range(children.size[0]):
             if marks[c].role == TRACK or marks[c].role == DISPLACED:
@@ -201,7 +178,22 @@ def succeed(children: Bank, leader: int) -> tuple[int, bool]:
         # A leader that loses while it has support was following a ghost.
         ghost = marks[heir].role == DISPLACED and old.support > CHANCE
         old.role, old.age, old.misses = RIVAL if ghost else DISPLACED, 1, 0
-        old.sensor, old.own, old.held = marks[heir].sensor, _KNOWN, _KNOWN
-        old.weight = marks[heir].weight + (JUMP_PRIOR if ghost else _DISPLACED_WEIGHT)
+        old.sensor, old.own, old.held = marks[heir].sensor, _KNOWN, _WELL_KNOWN
+        old.weight = marks[heir].weight + JUMP_PRIOR
+        if not ghost:
+            old.weight = max(0.0, marks[heir].weight + _DISPLACED_WEIGHT)
     marks[heir].role = TRACK
     return heaviest(children, TRACK), jumped
+
+
+@kernel
+def dismiss_twins(scene: Scene, bank: Bank, distances: Floats) -> None:
+    """A rival whose rows lie on the supported track is the target itself, seen twice."""
+    for k in range(1, len(bank.marks) if bank.marks[0].inliers else 0):
+        mark, rows, near = bank.marks[k], 0, 0
+        for i in range(len(distances) if mark.role == RIVAL else 0):
+            if bank.shares[k, i] > 0.5 and scene.batch.sensor[i] == mark.sensor:
+                rows += 1
+                near += distances[i] ** 2 < FAR / 2 * bank.scales[0, mark.sensor].variance
+        if 4 * near > 3 * rows:
+            mark.role, mark.own, mark.held = JUMP, 0.0, 0.0

@@ -12,6 +12,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel.arena import Arena, rewind, take, zeros
 from kalmansac.filter.kernel.gaussian import Belief
 
 # Beyond this many deviations a value is just "far", and its square must not overflow.
@@ -31,7 +32,7 @@ class Batch(NamedTuple):
     dims: Ints  # usable components in each row; a row with none is skipped
     sensor: Ints
     count: Ints  # usable rows of each sensor
-    rank: Ints  # how many directions of the state each sensor's rows observe, at most
+    span: Ints  # how many states each sensor's rows observe
     log_std: float
 
 
@@ -44,19 +45,19 @@ class Projection(NamedTuple):
 
 
 @kernel
-def whiten(z: Floats, H: Floats, std: Floats, sensor: Ints, sensors: int) -> Batch:
+def whiten(arena: Arena, z: Floats, H: Floats, std: Floats, sensor: Ints, sensors: int) -> Batch:
     """From z (views, rows, d), H (views, rows, d, n), std (rows, d) and sensor (rows,).
 
     In all but z, a single row stands for every row.
     """
     views, rows, components = z.shape
     states = _last_observed(H)
-    target = np.zeros((views, components, rows))
-    jacobian = np.zeros((views, states, components, rows))
-    dims, owner = np.zeros(rows, np.int64), np.empty(rows, np.int64)
-    count, rank = np.zeros(sensors, np.int64), np.zeros(sensors, np.int64)
-    lines, seen = np.zeros(sensors, np.int64), np.zeros((sensors, states), np.int64)
-    log_std, last_std, last_log = 0.0, 1.0, 0.0
+    target = zeros(arena, (views, components, rows), np.float64)
+    jacobian = zeros(arena, (views, states, components, rows), np.float64)
+    dims, owner = zeros(arena, (rows,), np.int64), take(arena, (rows,), np.int64)
+    count, span = zeros(arena, (sensors,), np.int64), zeros(arena, (sensors,), np.int64)
+    seen = zeros(arena, (sensors, states), np.bool_)
+    log_std, last_std, last_log, gain = 0.0, 1.0, 0.0, 1.0
     for i in range(rows):
         h, s = min(i, H.shape[1] - 1), sensor[min(i, len(sensor) - 1)]
         for a in range(components):
@@ -64,10 +65,9 @@ def whiten(z: Floats, H: Floats, std: Floats, sensor: Ints, sensors: int) -> Bat
             if not (math.isfinite(z[0, i, a]) and deviation < _UNOBSERVED):
                 continue
             if deviation != last_std:
-                last_std, last_log = deviation, math.log(deviation)
+                last_std, last_log, gain = deviation, math.log(deviation), 1 / deviation
             log_std += last_log
             dims[i] += 1
-            gain = 1 / deviation
             for v in range(views):
                 target[v, a, i] = min(max(z[v, i, a] * gain, -_FAR), _FAR)
                 for j in range(states):
@@ -75,11 +75,10 @@ def whiten(z: Floats, H: Floats, std: Floats, sensor: Ints, sensors: int) -> Bat
                     seen[s, j] |= H[v, h, a, j] != 0.0
         owner[i] = s
         count[s] += dims[i] > 0
-        lines[s] += dims[i]
     for s in range(sensors):
         for j in range(states):
-            rank[s] = min(rank[s] + seen[s, j], lines[s])
-    return Batch(target, jacobian, dims, owner, count, rank, log_std)
+            span[s] += seen[s, j]
+    return Batch(target, jacobian, dims, owner, count, span, log_std)
 
 
 @kernel
@@ -96,11 +95,12 @@ def _last_observed(H: Floats) -> int:
 
 
 @kernel
-def project(batch: Batch, view: int, gain: Floats, belief: Belief) -> Projection:
+def project(arena: Arena, batch: Batch, view: int, gain: Floats, belief: Belief) -> Projection:
     """`gain` is each row's stated deviation over the one believed."""
     _, states, components, rows = batch.jacobian.shape
-    residual, variance = np.empty((components, rows)), np.zeros((components, rows))
-    slope = np.zeros((states, components, rows))
+    residual = take(arena, (components, rows), np.float64)
+    slope = zeros(arena, (states, components, rows), np.float64)
+    variance = zeros(arena, (components, rows), np.float64)
     for a in range(components):
         for i in range(rows):
             residual[a, i] = batch.target[view, a, i]
@@ -110,7 +110,7 @@ def project(batch: Batch, view: int, gain: Floats, belief: Belief) -> Projection
                 residual[a, i] -= batch.jacobian[view, j, a, i] * mean
             for k in range(j, states):
                 root = belief.root[k, j]
-                for i in range(rows):
+                for i in range(rows if root != 0.0 else 0):
                     slope[j, a, i] += batch.jacobian[view, k, a, i] * root * gain[i]
             for i in range(rows):
                 variance[a, i] += slope[j, a, i] ** 2
@@ -120,15 +120,17 @@ def project(batch: Batch, view: int, gain: Floats, belief: Belief) -> Projection
 
 
 @kernel
-def regress(seen: Projection, rows: Ints, shares: Floats, shift: Floats) -> Floats:
+def regress(
+    arena: Arena, seen: Projection, rows: Ints, shares: Floats, shift: Floats, factor: Floats
+) -> None:
     """Write the d that minimises |d|^2 + sum share |residual - slope d|^2 over `rows`.
 
-    Returns lower-triangular T, with T'T = I + sum share slope' slope. Householder reflections
-    find it, because forming that sum would lose the prior wherever it is vast.
+    `factor` gets the lower-triangular T with T'T = I + sum share slope' slope. Householder
+    reflections find it, because forming that sum would lose the prior wherever it is vast.
     """
     states, components, _ = seen.slope.shape
-    lines = components * len(rows)
-    work = np.empty((states + 1, lines))  # the residuals, then each state's slopes
+    lines, used = components * len(rows), arena.used[0]
+    work = take(arena, (states + 1, lines), np.float64)  # the residuals, then each state's slopes
     for m in range(len(rows)):
         i = rows[m]
         weight = 1.0 if shares[i] == 1.0 else math.sqrt(shares[i])
@@ -136,7 +138,6 @@ def regress(seen: Projection, rows: Ints, shares: Floats, shift: Floats) -> Floa
             work[0, m * components + a] = weight * seen.residual[a, i]
             for j in range(states):
                 work[j + 1, m * components + a] = weight * seen.slope[j, a, i]
-    factor = np.empty((states, states))
     for j in range(states - 1, -1, -1):
         length = math.sqrt(1.0 + _dot(work, j + 1, j + 1))
         factor[j, j] = length
@@ -153,7 +154,7 @@ def regress(seen: Projection, rows: Ints, shares: Floats, shift: Floats) -> Floa
         for k in range(j):
             shift[j] -= factor[j, k] * shift[k]
         shift[j] /= factor[j, j]
-    return factor
+    rewind(arena, used)
 
 
 @kernel
@@ -165,18 +166,18 @@ def _dot(work: Floats, first: int, second: int) -> float:
 
 
 @kernel
-def fuse(prior: Belief, seen: Projection, shares: Floats, out: Belief) -> float:
+def fuse(arena: Arena, prior: Belief, seen: Projection, shares: Floats, out: Belief) -> float:
     """The Kalman update with each row weighted by its share.
 
     Returns the log probability that the move gives up: (|d|^2 + log det(T'T)) / 2.
     """
     states, n = len(seen.slope), len(prior.mean)
-    rows, count = np.empty(len(shares), np.int64), 0
+    rows, count = take(arena, shares.shape, np.int64), 0
     for i in range(len(shares)):
         rows[count] = i
         count += shares[i] > 0.0
-    shift = np.empty(states)
-    factor = regress(seen, rows[:count], shares, shift)
+    shift, factor = take(arena, (states,), np.float64), take(arena, (states, states), np.float64)
+    regress(arena, seen, rows[:count], shares, shift, factor)
     for i in range(n):
         move = 0.0
         for j in range(n - 1, -1, -1):  # the new root is root T^-1

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
+
 from kalmansac._arrays import Floats
 from kalmansac.ransac.search import Outcome, Problem
 
@@ -15,8 +17,9 @@ class Task(NamedTuple):
 
     problem: Problem
     sample_size: int
-    search: Callable[..., Outcome]  # takes the problem, a sampler, a score and a stopping rule
-    solve: Callable[..., Any]  # the problem's `solve`, compiled if the problem is
+    blank: NDArray[Any]  # room for the most solutions of one sample
+    search: Callable[..., Outcome]  # the loop, compiled if the problem is
+    solve: Callable[..., int]  # the problem's method, likewise
     reach: float | None  # a random row lies within r of a model with probability r / reach
     export: Callable[[Any], Any]  # the search's model as the user's `params`
 

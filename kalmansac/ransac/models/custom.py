@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, Ints
 from kalmansac.ransac.models.base import Task
-from kalmansac.ransac.search import Outcome, search
+from kalmansac.ransac.search import search
+
+_MOST_SOLUTIONS = 64
 
 
 class Model(Protocol):
@@ -36,19 +39,23 @@ class _Problem(NamedTuple):
     model: Model
     data: tuple[Floats, ...]
 
-    def solve(self, rows: Ints) -> Sequence[Any]:
+    def solve(self, rows: Ints, models: Any) -> int:
         if len(rows) < self.model.sample_size:
-            return []
+            return 0
         solutions = self.model.fit(*(array[rows] for array in self.data))
         if not isinstance(solutions, list):
             raise TypeError(
                 f"{type(self.model).__name__}.fit must return a list of solutions, "
                 f"such as [params] or [], not {type(solutions).__name__}"
             )
-        return solutions
+        if len(solutions) > len(models):
+            raise ValueError(f"a fit may have at most {len(models)} solutions")
+        for k, solution in enumerate(solutions):
+            models[k, 0] = solution
+        return len(solutions)
 
     def measure(self, model: Any, errors: Floats) -> float:
-        residuals = np.asarray(self.model.residuals(model, *self.data))
+        residuals = np.asarray(self.model.residuals(model[0], *self.data))
         if residuals.shape != errors.shape:
             raise ValueError(
                 f"{type(self.model).__name__}.residuals returned shape {residuals.shape}, "
@@ -59,10 +66,6 @@ class _Problem(NamedTuple):
         return 0.0
 
 
-def _search(problem: _Problem, sampler: Any, score: Any, stop: Any) -> Outcome:
-    return search(problem, sampler, score, stop, [], None)
-
-
 def bind(model: Model, *data: Floats) -> Task:
     missing = [name for name in ("sample_size", "fit", "residuals") if not hasattr(model, name)]
     if missing:
@@ -71,4 +74,5 @@ def bind(model: Model, *data: Floats) -> Task:
         raise ValueError(f"sample_size must be at least 1, got {model.sample_size}")
     reach = float(model.reach(*data)) if hasattr(model, "reach") and len(data[0]) else None
     problem = _Problem(model, data)
-    return Task(problem, model.sample_size, _search, _Problem.solve, reach, lambda params: params)
+    blank = np.empty((_MOST_SOLUTIONS, 1), dtype=object)
+    return Task(problem, model.sample_size, blank, search, _Problem.solve, reach, itemgetter(0))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class _Hyperplane(BuiltIn):
             normal = model[:-1] * np.sign(model[np.abs(model[:-1]).argmax()])
             return np.append(normal, model[-1] * (normal @ model[:-1]) - normal @ origin) + 0.0
 
-        return Task(problem, self.dims, _search, _solve, side / (2 * math.sqrt(2)), export)
+        return _task(problem, side / (2 * math.sqrt(2)), export)
 
     def residuals(self, params: Floats, *data: ArrayLike) -> Floats:
         (points,) = self.arrange(*(floats("points", array) for array in data))
@@ -77,7 +78,7 @@ class Regression(BuiltIn):
             return np.append(model[:-2], model[-1] - model[:-1] @ origin)
 
         reach = np.ptp(y) / 2 if len(y) else 0.0
-        return Task(problem, X.shape[1] + 1, _search, _solve, reach, export)
+        return _task(problem, reach, export)
 
     def residuals(self, params: Floats, *data: ArrayLike) -> Floats:
         X, y = self.arrange(*(floats("data", array) for array in data))
@@ -91,17 +92,17 @@ class _Problem(NamedTuple):
     columns: Floats
     orthogonal: bool  # distance to the hyperplane, or else along the last column
 
-    def solve(self, rows: Ints) -> Floats:
+    def solve(self, rows: Ints, models: Floats) -> int:
         dims = len(self.columns)
-        models = np.zeros((1, dims + 1))
         if len(rows) < dims:
-            return models[:0]
+            return 0
         mean, scatter = _moments(self.columns, rows)
         weights = models[0, :dims]
         solved = _normal(scatter, weights) if self.orthogonal else _regress(scatter, weights)
+        models[0, dims] = 0.0
         for j in range(dims):
             models[0, dims] -= weights[j] * mean[j]
-        return models[: int(solved)]
+        return int(solved)
 
     def measure(self, model: Floats, errors: Floats) -> float:
         for i in range(len(errors)):
@@ -120,15 +121,19 @@ def _centred(table: Floats, orthogonal: bool) -> tuple[_Problem, Floats]:
     return _Problem(np.ascontiguousarray((table - origin).T), orthogonal), origin
 
 
-@entry
-def _search(problem: _Problem, sampler: Any, score: Any, stop: Any) -> Outcome:
-    blank = np.zeros((1, len(problem.columns) + 1))
-    return search(problem, sampler, score, stop, blank[:0], blank[0])
+def _task(problem: _Problem, reach: float, export: Callable[[Floats], Floats]) -> Task:
+    dims = len(problem.columns)
+    return Task(problem, dims, np.zeros((1, dims + 1)), _search, _solve, reach, export)
 
 
 @entry
-def _solve(problem: _Problem, rows: Ints) -> Floats:
-    return problem.solve(rows)
+def _search(problem: Any, sampler: Any, score: Any, stop: Any, work: Any, guesses: int) -> Outcome:
+    return search(problem, sampler, score, stop, work, guesses)
+
+
+@entry
+def _solve(problem: _Problem, rows: Ints, models: Floats) -> int:
+    return problem.solve(rows, models)
 
 
 @kernel

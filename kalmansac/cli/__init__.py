@@ -1,0 +1,43 @@
+"""The `kalmansac` command."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from kalmansac._jit import on_compile
+from kalmansac.cli import track
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="kalmansac", description="Track a target through outliers.")
+    parser.add_argument("--version", action="version", version=version("kalmansac"))
+    track.add_command(parser.add_subparsers(required=True, metavar="COMMAND"))
+    args = parser.parse_args(argv)
+    # Unwind on SIGTERM too, so that no draft of an output is left behind.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with on_compile(lambda: _say("compiling the filter; this happens once, in under a minute")):
+            args.run(args)
+    except (ValueError, OSError) as error:
+        _say(" ".join(str(error).split()))
+        return 1
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _say(message: str) -> None:
+    print(f"kalmansac: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,120 @@
+"""A picture of a track: its path, the readings accepted and rejected, and its uncertainty."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from kalmansac._arrays import Floats
+from kalmansac.filter.state import Status
+from kalmansac.filter.track import Track
+from kalmansac.io.log import Log
+
+_INK, _BLUE, _RED, _AMBER = "#17212b", "#3d8fd1", "#e0533d", "#f2b134"
+_ACCEPTED: dict[str, Any] = {
+    "ls": "",
+    "marker": "o",
+    "ms": 3.5,
+    "mew": 0,
+    "color": _BLUE,
+    "alpha": 0.6,
+}
+_REJECTED: dict[str, Any] = {
+    "ls": "",
+    "marker": "x",
+    "ms": 4,
+    "mew": 0.9,
+    "color": _RED,
+    "alpha": 0.8,
+}
+
+
+def draw(log: Log, track: Track, title: str) -> Figure:
+    figure = Figure(figsize=(11, 5.2), dpi=130, layout="constrained")
+    panels = figure.subplot_mosaic([["path", "rows"], ["path", "doubt"]], width_ratios=[5, 4])
+    for axes in panels.values():
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e8ebee", lw=0.8)
+        axes.set_axisbelow(True)
+    unit = " (m)" if log.map else ""
+    _path(panels["path"], log, track)
+    _rows(panels["rows"], track)
+    _doubt(panels["doubt"], log, track, unit)
+    panels["rows"].sharex(panels["doubt"])
+    panels["path"].set_title(title, loc="left", weight="bold", parse_math=False)
+    handles = {
+        line.get_label(): line
+        for axes in panels.values()
+        for line in axes.get_legend_handles_labels()[0]
+    }
+    figure.legend(
+        handles.values(), map(str, handles), loc="outside lower center", ncols=6, frameon=False
+    )
+    return figure
+
+
+def _path(axes: Axes, log: Log, track: Track) -> None:
+    started = track.status != Status.STARTING
+    rejected = ~track.inliers & ~np.isnan(track.distances)
+    if log.dims == 1:
+        path = np.column_stack([track.t - track.t[0], track.x[:, 0]])
+        points = np.column_stack([log.t - track.t[0], log.z[:, 0]])
+        axes.set(xlabel="time (s)", ylabel="x")
+    else:
+        path, points = track.x[:, :2], log.z[:, :2]
+        axes.set(xlabel="east (m)" if log.map else "x", ylabel="north (m)" if log.map else "y")
+        axes.set_aspect("equal", adjustable="datalim")
+    jumps = np.flatnonzero(np.diff(track.resets)) + 1
+    line = np.insert(np.where(started[:, None], path, np.nan), jumps, np.nan, axis=0)
+    axes.plot(*line.T, color=_INK, lw=1.1, zorder=3, label="track")
+    if len(jumps):
+        axes.plot(*path[jumps].T, "D", ms=7, color=_AMBER, mec=_INK, zorder=4, label="reset")
+    if log.anchors is not None:
+        anchors = np.unique(log.anchors[:, :2], axis=0)
+        axes.plot(*anchors.T, "^", ms=8, color="#2f9e6e", label="anchor")
+        return
+    # Wild readings must not shrink the track to a dot; the panel beside shows them all.
+    shown = _within(points, path[started] if started.any() else path)
+    axes.plot(*points[track.inliers & shown].T, **_ACCEPTED)
+    axes.plot(*points[rejected & shown].T, **_REJECTED)
+
+
+def _within(points: Floats, path: Floats) -> Any:
+    """Which points are in or near the box that holds the path and nearly all of the readings."""
+    low = np.fmin(path.min(axis=0), np.nanquantile(points, 0.1, axis=0, method="higher"))
+    high = np.fmax(path.max(axis=0), np.nanquantile(points, 0.9, axis=0, method="lower"))
+    margin = (high - low).max() / 4
+    return ((points >= low - margin) & (points <= high + margin)).all(axis=1)
+
+
+def _rows(axes: Axes, track: Track) -> None:
+    t, sigmas = (track.t - track.t[0])[track.steps], np.clip(track.distances, 0.1, 1e9)
+    rejected = ~track.inliers & ~np.isnan(sigmas)
+    axes.plot(
+        t[track.inliers],
+        sigmas[track.inliers],
+        label=f"accepted ({track.inliers.sum():,})",
+        **_ACCEPTED,
+    )
+    axes.plot(t[rejected], sigmas[rejected], label=f"rejected ({rejected.sum():,})", **_REJECTED)
+    axes.set(yscale="log", ylabel="standard deviations")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_title("Distance of each reading from the track", loc="left", size=10)
+    axes.tick_params(labelbottom=False)
+
+
+def _doubt(axes: Axes, log: Log, track: Track, unit: str) -> None:
+    t = track.t - track.t[0]
+    doubt = np.linalg.norm(track.std[:, : min(log.dims, 2)], axis=1)
+    started = track.status != Status.STARTING
+    axes.plot(t[started], doubt[started], color=_INK, lw=0.9)
+    if started.any():
+        axes.set_ylim(0, 1.15 * min(doubt[started].max(), 3 * np.quantile(doubt[started], 0.98)))
+        axes.fill_between(t[started], doubt[started], color=_BLUE, alpha=0.18, lw=0)
+    for jump in t[1:][np.diff(track.resets) > 0][:200]:
+        axes.axvline(jump, color=_AMBER, lw=1.2, zorder=1)
+    axes.set(xlabel="time (s)", ylabel=f"standard deviation{unit}")
+    axes.set_title("Uncertainty of the position", loc="left", size=10)
