@@ -19,7 +19,7 @@ def floats(name: str, value: ArrayLike) -> Floats:
     """A private, contiguous copy, in which masked entries are NaN."""
     try:
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(np.float64).filled(np.nan)
+            value = np.ma.filled(value.astype(np.float64), np.nan)
         return np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
@@ -73,7 +73,7 @@ def covariance_root(name: str, value: ArrayLike, size: int) -> Floats:
 
 def triangular(columns: Floats) -> Floats:
     """Lower-triangular L, with no negative diagonal, such that L L' = `columns` `columns`'."""
-    root = np.linalg.qr(columns.T, mode="r").T
+    root = np.transpose(np.linalg.qr(columns.T, mode="r"))
     return np.ascontiguousarray(root * np.where(root.diagonal() < 0, -1.0, 1.0))
 
 

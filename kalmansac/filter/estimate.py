@@ -123,8 +123,8 @@ class Estimate:
         return tuple(rivals)
 
     def __repr__(self) -> str:
+        x, inliers = np.array2string(self.x, precision=4), self.inliers
         return (
-            f"Estimate(t={self.t}, x={np.array2string(self._result.x, precision=4)}, "
-            f"status={self.status}, inliers={self._result.inliers.sum()} of {len(self._result.inliers)}, "
-            f"resets={self.resets})"
+            f"Estimate(t={self.t}, x={x}, status={self.status}, "
+            f"inliers={inliers.sum()} of {len(inliers)}, resets={self.resets})"
         )

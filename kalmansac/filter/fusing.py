@@ -40,12 +40,15 @@ def fuse(
     hint: Floats = _NO_HINT,
 ) -> Result:
     """One step from `memory`. The same arguments always give the same result."""
+    z, H, std, slots = rows
     n = move.F.shape[1]
-    x, P, inliers = np.empty(n), np.empty((n, n)), np.empty(rows.z.shape[1], np.bool_)
+    x, P, inliers = np.empty(n), np.empty((n, n)), np.empty(z.shape[1], np.bool_)
     while True:
         words = _scratch.words
         try:
-            found = step(words, memory, *move, *rows, hint, seed, reacquire, x, P, inliers)
+            found = step(
+                words, memory, *move, z, H, std, slots, hint, seed, reacquire, x, P, inliers
+            )
         except MemoryError:
             _scratch.words = np.empty(4 * len(words))
         else:

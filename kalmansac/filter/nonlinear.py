@@ -12,14 +12,16 @@ from kalmansac.filter.channels import Part, stack
 from kalmansac.filter.fusing import Result, fuse
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.state import State
-from kalmansac.motion.base import Transition
+from kalmansac.motion.base import Motion, Transition
 
 _PASSES = 4
 # A linearisation holds if it predicts every row to within this many deviations.
 _TOLERANCE = 0.2
 
 
-def fuse_nonlinear(state: State, move: Transition, parts: Sequence[Part]) -> tuple[State, Result]:
+def fuse_nonlinear(
+    state: State, motion: Motion, move: Transition, parts: Sequence[Part]
+) -> tuple[State, Result]:
     """The step's result, and the state with its scouting brought up to date."""
     predicted = (move.F @ unpack(state.memory)["means"][:, :, None])[:, :, 0] + move.drift
     result = _iterate(state, move, parts, predicted)
@@ -27,11 +29,11 @@ def fuse_nonlinear(state: State, move: Transition, parts: Sequence[Part]) -> tup
     if not (state.reacquire and result.findings.accepted < result.findings.usable and due):
         return state, result
     # Rows linearised about the track cannot show a target far from it, so ask the sensor.
-    hint = starting.locate(state, result.x)
+    hint = starting.locate(state, motion, result.x)
     elsewhere = hint is not None and bool((np.abs(hint[0] - result.x) > hint[1])[hint[1] > 0].any())
     if hint is not None and elsewhere:
-        there = np.where(hint[1] > 0, hint[0], result.x)
-        result = _iterate(state, move, parts, np.vstack([predicted, there]), hint)
+        there = np.where(hint[1] > 0, hint[0], result.x)  # for the jump and the swerve
+        result = _iterate(state, move, parts, np.vstack([predicted, there, there]), hint)
     return state._replace(
         scouting=starting.postpone(state.scouting, state.steps, elsewhere)
     ), result

@@ -33,7 +33,7 @@ class Status(StrEnum):
 class Scouting(NamedTuple):
     """When to ask a nonlinear sensor where it alone puts the target, and from what rows."""
 
-    backlog: tuple[tuple[int, Part], ...] = ()  # the latest readings, with their step numbers
+    backlog: tuple[tuple[float, Part], ...] = ()  # the latest readings, with their times
     due: int = 0  # the step number
     pause: int = 1
 

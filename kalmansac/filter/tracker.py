@@ -132,14 +132,14 @@ class KalmanSAC:
 
         move = self._move(state, dt) if state.placed and dt else self._still
         if not linear:
-            state = state._replace(scouting=starting.remember(state.scouting, parts, state.steps))
+            state = state._replace(scouting=starting.remember(state.scouting, parts, t))
         if not state.placed:
-            state, parts = starting.place(state, parts)
+            state, parts = starting.place(state, self._motion, parts)
         if linear:
             rows = stack(parts, self._still.drift)
             result = fuse(state.memory, move, rows, state.seed, state.reacquire)
         else:
-            state, result = fuse_nonlinear(state, move, parts)
+            state, result = fuse_nonlinear(state, self._motion, move, parts)
         if not result.findings.finite:
             raise ValueError(f"the state overflows at time {t}: check the units of time and noise")
         state = follow(state, t, control, result, bool(readings) or not messages)

@@ -17,12 +17,14 @@ from kalmansac.sensors import Reading
 # A longer log is judged on this many evenly spaced stretches, so tuning takes bounded time.
 _STRETCHES, _STRETCH = 5, 240
 # The search moves by these factors in deviation, coarse to fine.
-_FACTORS = (10.0, 3.0, 1.6)
+_FACTORS = (10.0, 3.0, 1.6, 1.25)
 _MOST_MOVES = 6
 # A receiver that smooths its own output looks almost noiseless, and likelihood alone would believe
 # it. Too little noise does more harm than too much, so each step pays this for each unit of log
 # deviation. Where the log does determine the noise, that raises it by a few per cent.
 _CAUTION_STD, _CAUTION_Q = 0.1, 0.02
+# Challengers are sized to the data, so they would make too little process noise look cheap.
+_RESET_COST = 15.0
 # A smaller gain in log likelihood is no reason to move.
 _WORTHWHILE = 0.5
 
@@ -81,9 +83,10 @@ def _sample(steps: Sequence[tuple[Message, ...]]) -> list[list[Message]]:
 
 def _log_likelihood(motion: Motion, messages: list[Message]) -> float:
     kf = KalmanSAC(motion)
-    densities = [kf.step(*batch).log_likelihood for batch in batches(messages)]
+    estimates = [kf.step(*batch) for batch in batches(messages)]
     # While the prior is vast, the density says only how vast it was made.
-    return math.fsum(densities[len(motion.states) :])
+    total = math.fsum(e.log_likelihood for e in estimates[len(motion.states) :])
+    return total - _RESET_COST * estimates[-1].resets if estimates else 0.0
 
 
 def _rescale(messages: list[Message], factors: dict[str, float]) -> list[Message]:

@@ -31,6 +31,7 @@ class Fix(NamedTuple):
 
     mean: Floats
     std: Floats
+    rows: int  # how many of them agree on it
 
 
 @dataclass(frozen=True)

@@ -52,10 +52,10 @@ class Range(Sensor):
         if not fit:
             return None
         directions = self.linearise(z[fit.inliers], context[fit.inliers], fit.params[None])[1]
-        information = np.einsum("ria,rib->ab", directions[0], directions[0]) / noise**2
+        spans, axes = np.linalg.svd(directions[0, :, 0] / noise, full_matrices=False)[1:]
         # However poor the geometry, the target is within a range of the fix.
-        information += np.eye(dims) / (np.abs(z[fit.inliers]).min() + noise) ** 2
-        return Fix(fit.params, 4 * np.sqrt(np.linalg.inv(information).diagonal()))
+        widths = 1 / np.hypot(spans, 1 / (np.abs(z[fit.inliers]).min() + noise))
+        return Fix(fit.params, 4 * np.linalg.norm(axes.T * widths, axis=1), int(fit.inliers.sum()))
 
 
 @dataclass(frozen=True)

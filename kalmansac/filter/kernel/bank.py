@@ -27,6 +27,7 @@ MARK = np.dtype(
         ("age", "i8"),  # steps with data since it took this role
         ("sensor", "i8"),  # the sensor whose rejected rows gave rise to it
         ("misses", "i8"),  # that sensor's steps since it last had rows of its own
+        ("unproven", "i8"),  # rows that it must still accept before it may lead
         ("own", "f8"),  # evidence it has had from rows that the leader rejects
         ("held", "f8"),  # evidence the leader has had meanwhile from rows that it rejects
         # Of the latest step alone:

@@ -46,8 +46,8 @@ def branch(scene: Scene, parents: Bank, p: int, effort: Effort, children: Bank) 
     """Append the children of parent `p`: first the one that accepts only trusted rows."""
     arena, terms, prior = scene.arena, terms_for(scene, parents, p), belief(parents, p)
     parent = _Parent(prior, terms, observe(scene, terms, prior), parents.shares[p])
-    # A group that is already followed needs only its best labelling.
-    greedy = effort.least > 1 or (parents.marks[p].role >= JUMP and parents.marks[p].age > 0)
+    followed = parents.marks[p].role >= JUMP and parents.marks[p].age > 0
+    greedy = followed or effort.least > 1  # a group needs only its best labelling
     base, best, used = 0.0, -np.inf, arena.used[0]
     for number in range(2 if greedy else MOST_CHILDREN):
         rewind(arena, used)
@@ -62,10 +62,12 @@ def branch(scene: Scene, parents: Bank, p: int, effort: Effort, children: Bank) 
             pivot, odds = _soften(scene, parent, seen, found, shares, posterior)
             more = _exclude(scene, parent, shares, pivot) or (found > 1 and odds < scene.negligible)
             for s in range(len(scene.sensors)):
-                if scene.batch.count[s] and not scene.sensors[s].trusted:
+                if scene.batch.usable[s] and not scene.sensors[s].trusted:
                     learn_scale(children.scales[c, s], scene.batch, s, shares, seen)
-        saturated, full = weigh(scene, terms, seen, shares)
-        base = base if number else saturated - price
+        saturated, full, charged = weigh(scene, terms, seen, shares)
+        if number == 0:
+            # A stale group grows vague, and that alone must not pass for support.
+            base = saturated - price + (charged if followed else 0.0)
         mark.parent, mark.inliers, mark.evidence = p, found, saturated - price
         mark.support, mark.likelihood = mark.evidence - base, mark.weight + full - price
         best = max(best, mark.evidence)
@@ -127,7 +129,7 @@ def _candidates(
         if not extending:
             count += cost < _reach(parent.terms, i)
         elif widest > _PIVOTAL / (1 - _PIVOTAL):
-            count += cost + math.log1p(widest) < parent.terms.gate[i]
+            count += cost < parent.terms.gate[i]
     return count
 
 

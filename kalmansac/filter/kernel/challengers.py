@@ -16,9 +16,10 @@ from kalmansac._jit import kernel
 from kalmansac.filter.kernel.arena import take, zeros
 from kalmansac.filter.kernel.bank import DISPLACED, JUMP, NOISE, SWERVE, Bank, append, belief
 from kalmansac.filter.kernel.branching import THOROUGH, Effort
-from kalmansac.filter.kernel.evidence import Scene, observe, terms_for
+from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for
 from kalmansac.filter.kernel.gaussian import Belief, absorb, clone, propagate, widen
 from kalmansac.filter.kernel.learning import FIRST_DOF
+from kalmansac.filter.kernel.rows import fixes_state
 from kalmansac.ransac.sampling import random_below
 
 # Log prior probabilities, for each step in which the leader is weak.
@@ -55,12 +56,13 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
         rejected[batch.sensor[i]] += batch.dims[i] > 0 and shares[i] <= 0.5
     worst, worst_rank = -1, 0
     for s in range(len(scene.sensors)):
-        exclusive, accepted = scene.sensors[s].exclusive, batch.count[s] - rejected[s]
-        usual = scene.odds[s].share * (1 if exclusive else batch.count[s])
+        exclusive, accepted = scene.sensors[s].exclusive, batch.usable[s] - rejected[s]
+        usual = scene.odds[s].share * (1 if exclusive else batch.usable[s])
         weak[s] = rejected[s] > 0 and (accepted < usual / 2 or hinted)
         due = accepted < usual - math.sqrt(usual) or not random_below(
             scene.random, _SCOUTING_PERIOD
         )
+        due |= scene.odds[s].firmness >= scene.sensors[s].sure.chances  # a new sensor
         crowded = due and rejected[s] >= _SCOUTING.least and not exclusive
         rank = rejected[s] + weak[s] * len(shares)
         if (weak[s] or crowded) and rank > worst_rank:
@@ -82,7 +84,10 @@ def jump(scene: Scene, trouble: Trouble, hint: Floats, parents: Bank, children: 
     if len(hint):
         for j in range(len(widths)):
             widths[j] = hint[1, j]
-            parents.means[p, j] = hint[0, j] if hint[1, j] > 0.0 else parents.means[p, j]
+            if widths[j] > 0.0:
+                parents.means[p, j] = hint[0, j]
+                for k in range(j + 1):
+                    parents.roots[p, j, k] = 0.0
     else:
         _widths_that_reach(scene, parents, p, trouble.suspects, widths)
     # Only the states that these rows observe are forgotten, so a jump leaves no false velocity.
@@ -94,7 +99,7 @@ def jump(scene: Scene, trouble: Trouble, hint: Floats, parents: Bank, children: 
     allowed = parents.shares[p]
     for i in range(len(allowed)):
         # Rows too short to fix the state, such as ranges, can fit two places at once.
-        shareable = batch.sensor[i] != s or batch.dims[i] < batch.span[s]
+        shareable = batch.sensor[i] != s or not fixes_state(batch, s)
         allowed[i] *= trouble.suspects[i] or (trouble.weak and shareable)
     for c in range(children.size[0]):
         mark = children.marks[c]
@@ -127,10 +132,7 @@ def swerve(
     scene: Scene, trouble: Trouble, F: Floats, noise: Floats, parents: Bank, children: Bank
 ) -> None:
     """Since its last support, the process noise was large enough to reach the best new group."""
-    arena, best, support = scene.arena, -1, 0.0
-    for c in range(children.size[0]):
-        if children.marks[c].role == JUMP and children.marks[c].support > support:
-            best, support = c, children.marks[c].support
+    arena, best = scene.arena, _best_new_group(children)
     if best < 0:
         return
     steps = min(scene.sensors[trouble.sensor].misses + 1, 8)  # in any of which it may have begun
@@ -150,19 +152,30 @@ def swerve(
         widen(arena, parents.roots[p], shape.root, math.sqrt(error / unit))
         # Among many false alarms, some always suggest a swerve.
         if scene.sensors[trouble.sensor].exclusive:
-            parents.marks[p].weight -= math.log(scene.batch.count[trouble.sensor])
+            parents.marks[p].weight -= math.log(scene.batch.usable[trouble.sensor])
         # Beyond ten deviations, the harder the rarer.
-        parents.marks[p].weight -= math.log(max(error / spread / 100, 1.0))
+        parents.marks[p].weight -= 1.5 * math.log(max(error / spread / 100, 1.0))
     else:
         parents.size[0] -= 1
 
 
 @kernel
-def noisier(scene: Scene, trouble: Trouble, parents: Bank) -> None:
+def _best_new_group(children: Bank) -> int:
+    best, support = -1, 0.0
+    for c in range(children.size[0]):
+        if children.marks[c].role == JUMP and children.marks[c].support > support:
+            best, support = c, children.marks[c].support
+    return best
+
+
+@kernel
+def noisier(scene: Scene, trouble: Trouble, parents: Bank, children: Bank) -> None:
     """The sensor has become much noisier."""
-    s = trouble.sensor
+    s, group = trouble.sensor, _best_new_group(children)
+    if group >= 0 and children.marks[group].support > SATURATION + CHANCE:
+        return  # the rejected rows agree with each other as well as ever
     # In a scan of false alarms, some row would always bear this out.
-    if not (scene.sensors[s].exclusive and scene.batch.count[s] > 1):
+    if not (scene.sensors[s].exclusive and scene.batch.usable[s] > 1):
         scale = parents.scales[_recruit(scene, trouble, NOISE, s, _NOISE_PRIOR, parents), s]
         scale.variance, scale.dof = scale.variance * _NOISE_STEP, FIRST_DOF
 
@@ -180,7 +193,7 @@ def calmer(scene: Scene, trouble: Trouble, parents: Bank) -> None:
 @kernel
 def _sparse(scene: Scene, s: int) -> bool:
     """Whether a sensor has rows, but too few true ones to show its noise by their scatter."""
-    rows = scene.batch.count[s]
+    rows = scene.batch.usable[s]
     return rows > 0 and (rows <= 2 * scene.batch.span[s] or scene.sensors[s].exclusive != 0)
 
 
@@ -192,6 +205,8 @@ def _recruit(
     mark, scale = parents.marks[p], parents.scales[p, s]
     mark.role, mark.sensor, mark.weight = role, s, weight
     mark.age, mark.misses, mark.own, mark.held = 0, 0, 0.0, 0.0
+    # A few short rows, such as ranges, fit any place and speed.
+    mark.unproven = 2 if fixes_state(scene.batch, s) else 2 * scene.batch.span[s] + 2
     for i in range(len(trouble.unclaimed)):
         parents.shares[p, i] = trouble.unclaimed[i]
     if role != NOISE and _sparse(scene, s) and scale.variance > 1:

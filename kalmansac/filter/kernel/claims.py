@@ -18,7 +18,7 @@ from kalmansac.filter.kernel.evidence import Scene, observe, terms_for
 # One hypothesis must predict a row this much better than another to keep it from that one.
 _MARGIN = 3.0
 # A rival that has missed this many steps may be gone, and keeps nothing.
-_STALE = 3
+STALE = 3
 
 
 @kernel
@@ -35,14 +35,15 @@ def share_out(scene: Scene, parents: Bank, unclaimed: Floats) -> None:
         mark = parents.marks[p]
         if mark.role < RIVAL:
             continue
+        keeps = mark.role == RIVAL and mark.misses < STALE
         _predict_rows(scene, parents, 0, costs[0])
         _predict_rows(scene, parents, p, costs[1])
         for i in range(rows):
             leader, outsider = costs[0, i], costs[1, i]
-            hidden = scene.sensors[batch.sensor[i]].misses > 0
+            hidden = scene.sensors[batch.sensor[i]].faint
             if leader < min(outsider - _MARGIN, _MARGIN):
                 parents.shares[p, i] = 0.0
-            elif mark.role == RIVAL and mark.misses < _STALE and outsider < 2 * _MARGIN:
+            elif keeps and batch.sensor[i] == mark.sensor and outsider < 2 * _MARGIN:
                 unclaimed[i] *= not hidden and outsider > leader - _MARGIN
     for p in range(parents.size[0]):
         for i in range(rows if parents.marks[p].role < RIVAL else 0):

@@ -14,7 +14,7 @@ from kalmansac.filter.kernel.bank import Bank
 from kalmansac.filter.kernel.consensus import Terms, side_cost
 from kalmansac.filter.kernel.gaussian import Belief
 from kalmansac.filter.kernel.learning import LEAST_REACH, ODDS, assess, log_labelling
-from kalmansac.filter.kernel.rows import Batch, Projection, project
+from kalmansac.filter.kernel.rows import Batch, Projection, fixes_state, project
 from kalmansac.ransac.sampling import Random
 
 # Rows that agree may be one fault repeated, so beyond the rows that fix the state, all the rest
@@ -40,7 +40,7 @@ def set_scene(arena: Arena, batch: Batch, sensors: Records, scales: Records, see
     random[0] = seed
     negligible = 8.0
     for s in range(len(sensors)):
-        if sensors[s].exclusive and batch.count[s] > 1:
+        if sensors[s].exclusive and batch.usable[s] > 1:
             negligible = 14.0  # false alarms can feed a wrong track for many scans
     return Scene(arena, batch, sensors, odds, random, negligible)
 
@@ -74,14 +74,17 @@ def observe(scene: Scene, terms: Terms, belief: Belief) -> Projection:
 
 
 @kernel
-def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> tuple[float, float]:
+def weigh(
+    scene: Scene, terms: Terms, seen: Projection, shares: Floats
+) -> tuple[float, float, float]:
     """Log likelihood of the rows over that of their all being outliers: saturated, and in full.
 
-    `seen` is from the posterior, whose own price the caller subtracts.
+    The third value is the part of both that was charged for remoteness. `seen` is from the
+    posterior, whose own price the caller subtracts.
     """
-    batch, saturated, full = scene.batch, 0.0, 0.0
+    batch, saturated, full, charged = scene.batch, 0.0, 0.0, 0.0
     for s in range(len(scene.sensors)):
-        if batch.count[s] == 0:
+        if batch.usable[s] == 0:
             continue
         model, inliers, lines, gates, errors, sides = scene.odds[s], 0, 0, 0.0, 0.0, 0.0
         for i in range(len(shares)):
@@ -100,14 +103,15 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> tuple
             earned = kept = -errors
         elif inliers == 0:
             earned = kept = -_remoteness(batch, s, model, terms, seen)
+            charged -= kept
         else:
-            labelling = log_labelling(model, scene.sensors[s].exclusive, batch.count[s], inliers)
+            labelling = log_labelling(model, scene.sensors[s].exclusive, batch.usable[s], inliers)
             earned = gates - errors + labelling - model.none
-            kept = _saturate(
-                earned, max(gates / lines, 0.0) * min(batch.span[s], lines) + SATURATION
-            )
+            # Different anchors or satellites agree by a fault less readily than repeated values.
+            limit = SATURATION if fixes_state(batch, s) else 2 * SATURATION
+            kept = _saturate(earned, limit + max(gates / lines, 0.0) * min(batch.span[s], lines))
         saturated, full = saturated + kept - sides, full + earned - sides
-    return saturated, full
+    return saturated, full, charged
 
 
 @kernel
@@ -135,7 +139,7 @@ def _remoteness(batch: Batch, s: int, model: Any, terms: Terms, seen: Projection
     for a in range(len(seen.residual)):
         widened = max(reach, LEAST_REACH**2) + model.scatter * seen.variance[a, nearest]
         vagueness, widest = vagueness + math.log(widened / reach) / 2, max(widest, widened)
-    return vagueness * min(batch.span[s] / dims, batch.count[s]) + tail(least / widest, dims)
+    return vagueness * min(batch.span[s] / dims, batch.usable[s]) + tail(least / widest, dims)
 
 
 @kernel

@@ -29,6 +29,7 @@ SENSOR = np.dtype(
         ("trusted", "i8"),
         ("exclusive", "i8"),
         ("misses", "i8"),  # its steps with data since the track last accepted a row
+        ("faint", "i8"),  # whether its last step had under half the usual inliers
         ("silence", "i8"),  # steps since it last had data
         ("sure", _TALLY),  # as of the track's last support
         ("draft", _TALLY),  # with the steps since, which count only if the support returns
@@ -66,7 +67,7 @@ LEAST_REACH = 6.0
 def assess(sensors: Records, scales: Records, batch: Batch, odds: Records) -> None:
     """Write the odds for this batch. `scales` are the leader's."""
     for s in range(len(sensors)):
-        rows, sensor, model = batch.count[s], sensors[s], odds[s]
+        rows, sensor, model = batch.usable[s], sensors[s], odds[s]
         if rows == 0 or sensor.trusted:
             continue
         firmness = sensor.sure.chances + FIRST_FIRMNESS
@@ -76,7 +77,7 @@ def assess(sensors: Records, scales: Records, batch: Batch, odds: Records) -> No
         model.firmness = min(firmness, _MOST_FIRMNESS * max(0.5 / model.share, 1.0))
         model.logit = math.log(model.share / (1 - model.share) / (rows if sensor.exclusive else 1))
         model.none = log_labelling(model, sensor.exclusive, rows, 0)
-        _place_outliers(sensor, _components(batch, s), math.sqrt(scales[s].variance), model)
+        _place_outliers(sensor, batch.widest[s], math.sqrt(scales[s].variance), model)
 
 
 @kernel
@@ -92,14 +93,6 @@ def log_labelling(model: Any, exclusive: int, rows: int, inliers: int) -> float:
 @kernel
 def _log_beta(a: float, b: float) -> float:
     return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-
-
-@kernel
-def _components(batch: Batch, s: int) -> int:
-    most = 1
-    for i in range(len(batch.dims)):
-        most = max(most, batch.dims[i] if batch.sensor[i] == s else 0)
-    return most
 
 
 @kernel
@@ -130,11 +123,16 @@ def _reach(outliers: float, nearness: float, dims: int) -> float:
 
 @kernel
 def learn_outliers(
-    sensors: Records, batch: Batch, shares: Floats, residual: Floats, distances: Floats
+    sensors: Records,
+    odds: Records,
+    batch: Batch,
+    shares: Floats,
+    residual: Floats,
+    distances: Floats,
 ) -> None:
     """Add the leader's verdicts, and its residuals in stated deviations, to the tallies."""
     for s in range(len(sensors)):
-        sensor, rows = sensors[s], batch.count[s]
+        sensor, rows = sensors[s], batch.usable[s]
         sensor.silence = 0 if rows else sensor.silence + 1
         if rows == 0:
             continue
@@ -150,6 +148,7 @@ def learn_outliers(
                 else:
                     above, nearness_above = above + 1 - shares[i], nearness_above + nearness
         sensor.misses = 0 if supported else sensor.misses + 1
+        sensor.faint = inliers < odds[s].share * (1 if sensor.exclusive else rows) / 2
         if sensor.misses <= _TELLING_MISSES:
             chances = 1 if sensor.exclusive else rows
             keep, draft = max(0.995 - chances / 1000, 0.9), sensor.draft
@@ -172,7 +171,7 @@ def learn_scale(scale: Any, batch: Batch, s: int, shares: Floats, seen: Projecti
             if shares[i] > 0.0 and batch.sensor[i] == s:
                 scatter += shares[i] * seen.residual[a, i] ** 2
                 dof += shares[i] * (batch.dims[i] / len(seen.residual) - seen.variance[a, i])
-    if dof < 1e-3:
+    if dof < 1e-3 or (dof > 2 and scatter < 1e-4 * dof):  # a value repeated shows no noise
         return
     # A batch that contradicts the history by more than 3 sigma shortens the memory.
     surprise = (scatter - dof) ** 2 / (2 * dof) / 9

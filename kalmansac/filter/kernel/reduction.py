@@ -92,6 +92,8 @@ def _merge(arena: Arena, bank: Bank, k: int, c: int) -> None:
     share = math.exp(other.weight - total)
     kept.weight = total
     if kept.role != TRACK:
+        # Where a swerve and a jump are the same thing, the jump's longer life is needed.
+        kept.role = other.role if kept.role == SWERVE and other.role > SWERVE else kept.role
         kept.own, kept.held = max(kept.own, other.own), max(kept.held, other.held)
     if share > 1e-4:
         used = arena.used[0]

@@ -21,8 +21,10 @@ from kalmansac.filter.kernel.bank import (
 )
 from kalmansac.filter.kernel.branching import MOST_CHILDREN
 from kalmansac.filter.kernel.challengers import CHANCE, JUMP_PRIOR
+from kalmansac.filter.kernel.claims import STALE
 from kalmansac.filter.kernel.evidence import Scene
 from kalmansac.filter.kernel.gaussian import apart, distance, log_add
+from kalmansac.filter.kernel.rows import fixes_state
 
 # The most that a challenger, and a known rival, can gain on the track in one step. From
 # JUMP_PRIOR, a new group needs three steps to take over, and a known one twenty.
@@ -73,6 +75,7 @@ def contest(scene: Scene, children: Bank, leader: int, evidence: float) -> None:
                 gain = mark.support - behind
             _judge(scene, children, c, leader, gain, behind)
         mark.age += 1
+        mark.unproven = max(mark.unproven - mark.inliers, 0)
 
 
 @kernel
@@ -82,21 +85,24 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
     The best of its siblings gained `gain` on the track, and it is `behind` that one.
     """
     mark = children.marks[c]
-    own, held = _disputed_support(scene, children, c, leader)
-    if mark.role >= JUMP and mark.age > 0:  # a vague belief's support is only its vagueness
-        own = min(own, max(mark.evidence, _TRACE))
+    own, held, disputed = _disputed_support(scene, children, c, leader)
+    if mark.role == TRACK and disputed >= 0:
+        mark.sensor = disputed
     if own > (CHANCE if mark.role == RIVAL else 0.0):
         mark.misses = 0
-    elif scene.batch.count[mark.sensor]:
+    elif scene.batch.usable[mark.sensor]:
         mark.misses += 1
     together = own > CHANCE and held > CHANCE  # they cannot both be the target
     if mark.role == TRACK and not together:
         mark.own = mark.held = 0.0
         return
     mark.own = min(mark.own + (1 + together) * max(own - CHANCE, 0.0), _WELL_KNOWN)
-    mark.held = min(mark.held + (1 + together) * max(held - CHANCE, 0.0), _WELL_KNOWN)
-    # Rows that take turns may be one noisy stream, so they must show much more.
-    known = min(mark.own, mark.held) >= (_KNOWN if together else _WELL_KNOWN)
+    if mark.misses < STALE:
+        mark.held = min(mark.held + (1 + together) * max(held - CHANCE, 0.0), _WELL_KNOWN)
+    elif scene.batch.usable[mark.sensor]:
+        mark.held = max(mark.held - 1, 0.0)  # what it finds next may be the target
+    # Rows that take turns may be one noisy stream, so they must show more.
+    known = min(mark.own, mark.held) >= (_KNOWN if together else 1.5 * _KNOWN)
     scales = children.scales[c, mark.sensor], children.scales[leader, mark.sensor]
     tight = scales[0].variance < 4 * max(scales[1].variance, 1.0)
     if mark.role < RIVAL and known and tight:
@@ -106,8 +112,8 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
     if mark.role == TRACK:
         return
 
-    if mark.role == DISPLACED and own > _MOST_GAIN and together:
-        gain = _MOST_GAIN  # its support is back, whatever the leader has
+    if mark.role == DISPLACED and together:
+        gain = own  # its support is back, whatever the leader has
     elif held > CHANCE:
         gain = min(gain, CHANCE - held)  # a track with support is never outvoted
     elif mark.inliers == 0:
@@ -122,7 +128,7 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
     elif mark.role >= JUMP:
         mark.weight = max(mark.weight, JUMP_PRIOR + behind)
         unfounded = mark.age == 0 and own <= (CHANCE if held > CHANCE else _TRACE)
-        expired = unfounded or mark.misses > 2 + mark.own / 2
+        expired = unfounded or mark.misses > 2 + mark.own
     else:
         expired = mark.weight < _HOPELESS or (mark.role == SWERVE and mark.misses > 3)
     if expired:
@@ -130,19 +136,23 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
 
 
 @kernel
-def _disputed_support(scene: Scene, children: Bank, c: int, leader: int) -> tuple[float, float]:
-    """The support of child `c`, and of the leader, from sensors on which they disagree."""
-    own = held = 0
+def _disputed_support(
+    scene: Scene, children: Bank, c: int, leader: int
+) -> tuple[float, float, int]:
+    """The support of child `c`, and of the leader, from sensors on which they disagree; and one
+    such sensor, or -1."""
+    own, held, disputed = 0, 0, -1
     for s in range(len(scene.sensors)):
-        if scene.batch.count[s] == 0 or scene.sensors[s].trusted:
+        if scene.batch.usable[s] == 0 or scene.sensors[s].trusted:
             continue
-        mine, theirs, shared, whole = 0, 0, 0, False
+        mine = theirs = shared = 0
         for i in range(len(scene.batch.sensor)):
             if scene.batch.sensor[i] == s:
-                whole |= scene.batch.dims[i] >= scene.batch.span[s]
                 first, second = children.shares[c, i] > 0.5, children.shares[leader, i] > 0.5
                 mine, theirs, shared = mine + first, theirs + second, shared + (first and second)
-        own += mine if 2 * shared < mine else 0
+        whole = fixes_state(scene.batch, s)
+        own += mine - shared if 2 * shared < mine or not whole else 0
+        disputed = s if mine and not shared else disputed
         # Even a lost track finds a false alarm in most scans, or a few ranges that meet.
         span = scene.batch.span[s]
         telling = not scene.sensors[s].exclusive and (whole or theirs > 2 * span)
@@ -151,6 +161,7 @@ def _disputed_support(scene: Scene, children: Bank, c: int, leader: int) -> tupl
     return (
         max(first_mark.support, _TRACE) * min(own / max(first_mark.inliers, 1), 1.0),
         max(second_mark.support, 0.0) * min(held / max(second_mark.inliers, 1), 1.0),
+        disputed,
     )
 
 
@@ -160,6 +171,7 @@ def succeed(scene: Scene, children: Bank, leader: int) -> tuple[int, bool]:
     marks, heir = children.marks, -1
     for c in range(children.size[0]):
         confirmed = NOISE <= marks[c].role < DROPPED and marks[c].age > 1 and marks[c].inliers > 0
+        confirmed &= marks[c].unproven == 0
         if confirmed and marks[c].weight > (marks[heir].weight if heir >= 0 else _LEAD):
             heir = c
     if heir < 0:
@@ -171,12 +183,12 @@ def succeed(scene: Scene, children: Bank, leader: int) -> tuple[int, bool]:
     else:
         jumped = apart(scene.arena, old_belief, new_belief) > FAR
     if jumped:
+        # A leader that loses while it has support was following a ghost.
+        ghost = marks[heir].role == DISPLACED and marks[leader].support > CHANCE
         for c in range(children.size[0]):
             if marks[c].role == TRACK or marks[c].role == DISPLACED:
                 marks[c].role = DROPPED
         old = marks[leader]
-        # A leader that loses while it has support was following a ghost.
-        ghost = marks[heir].role == DISPLACED and old.support > CHANCE
         old.role, old.age, old.misses = RIVAL if ghost else DISPLACED, 1, 0
         old.sensor, old.own, old.held = marks[heir].sensor, _KNOWN, _WELL_KNOWN
         old.weight = marks[heir].weight + JUMP_PRIOR

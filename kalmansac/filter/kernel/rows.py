@@ -31,7 +31,8 @@ class Batch(NamedTuple):
     jacobian: Floats  # (views, states, components, rows), up to the last state observed
     dims: Ints  # usable components in each row; a row with none is skipped
     sensor: Ints
-    count: Ints  # usable rows of each sensor
+    usable: Ints  # rows of each sensor
+    widest: Ints  # the most components in a row of each sensor
     span: Ints  # how many states each sensor's rows observe
     log_std: float
 
@@ -56,6 +57,7 @@ def whiten(arena: Arena, z: Floats, H: Floats, std: Floats, sensor: Ints, sensor
     jacobian = zeros(arena, (views, states, components, rows), np.float64)
     dims, owner = zeros(arena, (rows,), np.int64), take(arena, (rows,), np.int64)
     count, span = zeros(arena, (sensors,), np.int64), zeros(arena, (sensors,), np.int64)
+    widest = zeros(arena, (sensors,), np.int64)
     seen = zeros(arena, (sensors, states), np.bool_)
     log_std, last_std, last_log, gain = 0.0, 1.0, 0.0, 1.0
     for i in range(rows):
@@ -75,10 +77,17 @@ def whiten(arena: Arena, z: Floats, H: Floats, std: Floats, sensor: Ints, sensor
                     seen[s, j] |= H[v, h, a, j] != 0.0
         owner[i] = s
         count[s] += dims[i] > 0
+        widest[s] = max(widest[s], dims[i])
     for s in range(sensors):
         for j in range(states):
             span[s] += seen[s, j]
-    return Batch(target, jacobian, dims, owner, count, span, log_std)
+    return Batch(target, jacobian, dims, owner, count, widest, span, log_std)
+
+
+@kernel
+def fixes_state(batch: Batch, s: int) -> bool:
+    """Whether one row of sensor `s` fixes all that it observes: a position does, a range not."""
+    return batch.widest[s] >= batch.span[s]
 
 
 @kernel

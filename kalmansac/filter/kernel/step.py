@@ -69,7 +69,7 @@ def step(
     scene = set_scene(arena, batch, old.sensors, old.bank.scales[0], seed)
     count, rows, usable = len(old.bank.means), len(inliers), 0
     for s in range(len(scene.sensors)):
-        usable += scene.batch.count[s]
+        usable += scene.batch.usable[s]
     parents = _predict(arena, old.bank, F, drift, noise, rows)
     children = take_bank(arena, len(parents.means) * MOST_CHILDREN, len(x), len(old.sensors), rows)
     children.size[0] = 0
@@ -91,14 +91,14 @@ def step(
         elif turn == 1 and reacquire and trouble.weak:
             challengers.swerve(scene, trouble, F[0], noise[0], parents, children)
         elif turn == 2 and trouble.weak:
-            challengers.noisier(scene, trouble, parents)
+            challengers.noisier(scene, trouble, parents, children)
         elif turn == 3:
             challengers.calmer(scene, trouble, parents)
         rewind(arena, used)
         if parents.size[0] > p:
             branch(scene, parents, p, effort, children)
             rewind(arena, used)
-    likelihood, jumped = _likelihood(scene, children), False
+    likelihood, jumped = _likelihood(scene, parents, children), False
     _move_to_best_children(arena, parents, children)
     if usable:
         contest(scene, children, leader, evidence)
@@ -178,9 +178,12 @@ def _remember(scene: Scene, parents: Bank, children: Bank, kept: Ints) -> Memory
 
 
 @kernel
-def _likelihood(scene: Scene, children: Bank) -> float:
+def _likelihood(scene: Scene, parents: Bank, children: Bank) -> float:
     """The batch's log density, were outliers uniform without end."""
-    batch, total = scene.batch, -np.inf
+    batch, total, mass = scene.batch, -np.inf, -np.inf
+    for p in range(parents.size[0]):
+        if parents.marks[p].role < RIVAL:
+            mass = log_add(mass, parents.marks[p].weight)
     for c in range(children.size[0]):
         if children.marks[c].role < RIVAL:
             total = log_add(total, children.marks[c].likelihood)
@@ -188,7 +191,7 @@ def _likelihood(scene: Scene, children: Bank) -> float:
         total += scene.odds[s].none
     for i in range(len(batch.dims)):
         total -= batch.dims[i] * (scene.odds[batch.sensor[i]].room + math.log(2 * math.pi) / 2)
-    return total - batch.log_std
+    return total - mass - batch.log_std
 
 
 @kernel
@@ -205,10 +208,10 @@ def _learn(scene: Scene, new: Memory, jumped: bool) -> float:
             error += seen.residual[a, i] ** 2
         distances[i] = math.sqrt(error) if batch.dims[i] else np.nan
         if shares[i] <= 0.5 and batch.dims[i]:
-            thinning += 1.0
+            thinning += math.log(batch.dims[i] + 1)  # the tail holds d times the mass of the core
             if mark.inliers:
                 thinning += tail(error / scene.odds[batch.sensor[i]].reach ** 2, batch.dims[i])
     for s in range(len(new.sensors) if jumped else 0):
         new.sensors[s].draft = new.sensors[s].sure
-    learn_outliers(new.sensors, batch, shares, seen.residual, distances)
+    learn_outliers(new.sensors, scene.odds, batch, shares, seen.residual, distances)
     return thinning

@@ -1,0 +1,66 @@
+"""The documentation's code, the examples and the benchmarks all run."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from kalmansac.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def beside_the_examples(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, names)
+    for command in re.findall(r"^kalmansac (track examples.*)", text, re.MULTILINE):
+        assert main(shlex.split(command, comments=True)) == 0
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        runpy.run_path(str(ROOT / script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_line_example(run):
+    slope, intercept = re.search(r"RANSAC: +y = (\S+) x \+ (\S+)", run("examples/line.py")).groups()
+    assert (float(slope), float(intercept)) == pytest.approx((2, 1), abs=0.15)
+    assert Path("line.png").exists()
+
+
+def test_swerve_example(run):
+    rows = re.findall(r"(\d+\.\d) +(\d+\.\d) \(", run("examples/swerve.py"))
+    plain, gated, ours = ([float(value) for value in row] for row in rows)
+    assert ours[0] < min(plain[0], gated[0]) / 3
+    assert ours[1] <= min(plain[1], gated[1])
+
+
+def test_the_demo_log_is_the_simulated_one(run):
+    run("examples/make_drive.py", "drive.csv")
+    assert Path("drive.csv").read_text() == Path("examples/drive.csv").read_text()
+
+
+def test_benchmarks(run):
+    assert "| kidnapped | 1.0" in run("sims/accuracy.py", "1")
+    assert "| 2000 | 50% |" in run("sims/speed.py", "1")
+    assert "horizontal RMSE" in run("sims/recorded.py", "examples/drive.csv", "examples/drive.csv")
