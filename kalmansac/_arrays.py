@@ -54,6 +54,11 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
+def nested(array: NDArray[Any]) -> Any:
+    """A number or tuples of them, which can be compared, hashed and written as JSON."""
+    return tuple(map(nested, array)) if np.ndim(array) else float(array)
+
+
 def covariance_root(name: str, value: ArrayLike, size: int) -> Floats:
     """Lower-triangular L with L L' = `value`, which may be singular."""
     matrix = shaped(name, finite(name, value), (size, size))

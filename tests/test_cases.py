@@ -188,7 +188,10 @@ def plane(**prior):
         (lambda: plane().step(Position(1).reading(0, [1, 2, 3, 4])), r"z .*\(4,\).*\(rows, 2\)"),
         (lambda: plane().step(Position(1).reading(0, np.ones((2, 3)))), r"z .*2, 3.*\(rows, 2\)"),
         (lambda: plane().step(Position([1, 2, 3]).reading(0, [1, 2])), r"std .*\(3,\).*\(1, 2\)"),
-        (lambda: Range(1).reading(0, [1, 2], anchors=np.ones((3, 2))), r"anchors .*3, 2.*\(2, d"),
+        (
+            lambda: Range(1).reading(0, [1, 2], anchors=np.ones((3, 2))),
+            r"anchors .*3, 2.*\(2, 1 or",
+        ),
         (lambda: plane().step(Range(1).reading(0, 1, anchors=[1, 2, 3])), r"anchors .*\(1, 2\)"),
         (lambda: plane().step(Position(1, states="vx").reading(0, 1)), "'vx', which is not"),
         (lambda: Position(1).reading(np.nan, [1, 2]), "t must be a finite number"),

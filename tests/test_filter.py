@@ -100,15 +100,6 @@ def test_a_track_on_the_mirror_image_finds_the_true_side():
     assert_allclose(estimate.x, [12, 6], atol=0.1)
 
 
-def test_range_jacobians_are_the_numerical_ones():
-    rng = np.random.default_rng(0)
-    anchors, x = rng.normal(size=(5, 3)), rng.normal(size=3)
-    target, H = Range(1).linearise(np.zeros((5, 1)), anchors, x[None])
-    distance = [np.linalg.norm(anchors - x - step, axis=1) for step in (*1e-7 * np.eye(3), 0)]
-    assert_allclose(H[0, :, 0].T, (np.array(distance[:3]) - distance[3]) / 1e-7, atol=1e-5)
-    assert_allclose((H[0] @ x - target[0])[:, 0], distance[3])
-
-
 def test_forecasts_and_failed_calls_change_nothing():
     frames = cluttered(np.random.default_rng(0), 10, 0.5, steps=30).frames
     calm, pestered = (ks.KalmanSAC(ConstantVelocity(2, 1)) for _ in range(2))

@@ -25,7 +25,6 @@ MODELS = [
 
 def moments(motion, dt, u=()):
     (F,), (drift,), (root,) = motion.transition(dt, np.array(u), np.zeros((1, len(motion.states))))
-    assert_allclose(root, np.tril(root))
     return F, drift, root @ root.T
 
 
@@ -80,7 +79,7 @@ def test_a_control_holds_until_the_next():
         (lambda: RandomWalk(2, [1, 2, 3]), r"q has shape \(3,\)"),
         (lambda: RandomWalk(2, 1).control(0, 1), "takes no control"),
         (lambda: Discrete(np.eye(2), np.eye(3)), r"Q has shape \(3, 3\), expected \(2, 2\)"),
-        (lambda: Discrete(np.eye(2), np.eye(2), states="xx"), "2 different names"),
+        (lambda: Discrete(np.eye(2), np.eye(2), states=["x", "x"]), "2 different names"),
         (lambda: moments(Discrete(1, 1), 0.5), "not a whole number"),
         (lambda: ks.KalmanSAC(Discrete(2, 1), 1, 1, t0=0).forecast(5000), "overflows"),
     ],

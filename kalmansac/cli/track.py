@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
+from kalmansac._files import all_or_none
 from kalmansac.filter.state import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     # pandas and Matplotlib are slow to import, and --help needs neither.
     from kalmansac.cli.noise import estimate_noise
     from kalmansac.io.log import read_log
-    from kalmansac.io.output import all_or_none, write_table
+    from kalmansac.io.output import write_table
     from kalmansac.io.table import LogError
 
     outputs = [path for path in (args.output, args.rows, args.plot) if path]
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
             print(f"noise: --std {_listed(std)} --q {_listed(q)}")
         kf = KalmanSAC(ConstantVelocity(log.dims, np.squeeze(q)))
         with _progress("tracking", " steps", log.readings(np.squeeze(std))) as readings:
-            track = Track.gather(kf.motion.states, map(kf.step, readings))
+            track = Track.gather(kf.motion, map(kf.step, readings))
         if log.anchors is not None and track.std[-1, 0] > 1e20:
             raise LogError(f"{args.log}: no ranges fix a position: that takes {log.dims} anchors")
         if args.output:

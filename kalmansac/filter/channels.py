@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints, frozen
+from kalmansac._calculus import TURN, wrap
 from kalmansac.motion import Motion
-from kalmansac.sensors import Reading, Sensor
+from kalmansac.sensors import Position, Reading, Sensor
 
 
 class Rows(NamedTuple):
@@ -35,16 +36,20 @@ class Channel:
     """A sensor in its slot of one filter."""
 
     def __init__(self, sensor: Sensor, slot: int, motion: Motion) -> None:
-        names = sensor.observed(motion)
-        if missing := [name for name in names if name not in motion.states]:
+        self.sensor, self.slot, self.names = sensor, slot, sensor.observed(motion)
+        wanted = (*self.names, *sensor.bias)
+        if missing := [name for name in wanted if name not in motion.states]:
             raise ValueError(
                 f"{sensor.name} observes {missing[0]!r}, which is not among the states "
                 f"{motion.states}"
             )
-        self.sensor, self.slot = sensor, slot
-        self.columns = np.array([motion.states.index(name) for name in names])
-        self._states = len(motion.states)
-        self._slots = np.array([slot])
+        self.columns = np.array([motion.states.index(name) for name in wanted])
+        self.periods = np.asarray(sensor.periods, dtype=np.float64)
+        if isinstance(sensor, Position) and not sensor.offset:  # it may be reading angles
+            self.periods = TURN * np.isin(self.names, motion.angles)
+        self._wraps = bool(self.periods.any())
+        self.linear = sensor.is_linear(self.names) and not self._wraps
+        self._states, self._slots = len(motion.states), np.array([slot])
         # Most readings bring nothing but z, so these are worked out once.
         self._plain_std: Floats | None = None
         self._plain_H: Floats | None = None
@@ -54,7 +59,9 @@ class Channel:
         if self._plain_H is not None and reading.context is None:
             d = self._plain_H.shape[2]
         else:
-            d = self.sensor.components(reading, len(self.columns))
+            d = self.sensor.components(reading, self.names)
+            if len(self.sensor.bias) not in (0, d):
+                raise ValueError(f"bias must name a state for each of a row's {d} components")
         if z.ndim != 2 or z.shape[1] != d:
             if z.size and (z.ndim > 1 or d not in (1, z.size)):
                 raise ValueError(f"z has shape {z.shape}, expected (rows, {d})")
@@ -69,33 +76,37 @@ class Channel:
             if not plain:
                 return Part(self, z, reading.context, std, None)
             self._plain_std = std
-        return Part(self, z, reading.context, self._plain_std, None)
+        return tuple.__new__(Part, (self, z, reading.context, self._plain_std, None))
 
     def rows(self, part: Part, about: Floats) -> Rows:
         """The part's rows, linearised about each of these states unless they are linear."""
-        fixed = self.sensor.linear and part.context is None and part.decorrelate is None
+        z, (rows, d) = part.z[None], part.z.shape
+        fixed = self.linear and part.context is None and part.decorrelate is None
         if fixed and self._plain_H is not None:
-            return Rows(frozen(part.z[None]), self._plain_H, part.std, self._slots)
-        if not len(part.z):
-            return Rows(
-                frozen(part.z[None]),
-                np.zeros((1, 1, part.z.shape[1], self._states)),
-                part.std,
-                self._slots,
-            )
-        with np.errstate(invalid="ignore", over="ignore"):  # such rows are skipped
-            z, slopes = self.sensor.linearise(part.z, part.context, about[:, self.columns])
-        H = np.zeros((*slopes.shape[:3], self._states))
-        H[..., self.columns] = slopes
-        if part.decorrelate is not None:
-            known = np.isfinite(z)
-            z = np.where(
-                known, (part.decorrelate @ np.where(known, z, 0.0)[..., None])[..., 0], np.nan
-            )
-            H = part.decorrelate @ H
+            return tuple.__new__(Rows, (frozen(z), self._plain_H, part.std, self._slots))
+        if not rows:
+            return Rows(frozen(z), np.zeros((1, 1, d, self._states)), part.std, self._slots)
+        about = about[:1] if self.linear else about
+        own, biases = self.columns[: len(self.names)], self.columns[len(self.names) :]
+        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):  # such rows are skipped
+            predicted, slopes = self.sensor.predict(about[:, own], part.context, self.names)
+            H = np.zeros((*slopes.shape[:3], self._states))
+            H[..., own] = slopes
+            if len(biases):
+                H[..., range(d), biases] += 1.0
+                predicted = predicted + about[:, None, biases]
+            if not self.linear:
+                errors = wrap(z - predicted, self.periods) if self._wraps else z - predicted
+                z = errors + (H @ about[:, None, :, None])[..., 0]
+            elif part.context is not None:
+                z = np.where(np.isfinite(H).all(axis=3), z, np.nan)
+            if part.decorrelate is not None:
+                known = np.isfinite(z)
+                mixed = (part.decorrelate @ np.where(known, z, 0.0)[..., None])[..., 0]
+                z, H = np.where(known, mixed, np.nan), part.decorrelate @ H
         if fixed:
             self._plain_H = H
-        return Rows(frozen(np.array(z, order="C")), H, part.std, self._slots)
+        return Rows(frozen(np.ascontiguousarray(z)), H, part.std, self._slots)
 
 
 def stack(parts: Sequence[Part], about: Floats) -> Rows:

@@ -13,6 +13,7 @@ from kalmansac.filter.kernel.bank import RIVAL
 from kalmansac.filter.kernel.learning import FIRST_FIRMNESS, FIRST_SHARE
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.state import State, Status
+from kalmansac.motion.base import Transition
 from kalmansac.sensors import Reading
 
 
@@ -35,10 +36,12 @@ class Rival(NamedTuple):
 class Estimate:
     """The state after one step, and how the step judged its rows. It is immutable."""
 
-    __slots__ = ("_readings", "_result", "_state")
+    __slots__ = ("_move", "_readings", "_result", "_state")
 
-    def __init__(self, state: State, readings: tuple[Reading, ...], result: Result) -> None:
-        self._state, self._readings, self._result = state, readings, result
+    def __init__(
+        self, state: State, readings: tuple[Reading, ...], move: Transition, result: Result
+    ) -> None:
+        self._state, self._readings, self._move, self._result = state, readings, move, result
 
     @property
     def t(self) -> float:
@@ -93,15 +96,15 @@ class Estimate:
         """For each sensor seen, by name."""
         memory = unpack(self._state.memory)
         health = {}
-        for name, channel in self._state.channels.items():
-            sensor = memory["sensors"][channel.slot]
+        for slot, name in enumerate(self._state.sensors):
+            sensor = memory["sensors"][slot]
             tally = sensor["sure"]
             health[name] = Health(
                 float(
                     (tally["inliers"] + FIRST_SHARE * FIRST_FIRMNESS)
                     / (tally["chances"] + FIRST_FIRMNESS)
                 ),
-                math.sqrt(memory["scales"][0, channel.slot]["variance"]),
+                math.sqrt(memory["scales"][0, slot]["variance"]),
                 float((tally["above"] - tally["below"]) / (tally["above"] + tally["below"] + 2)),
                 int(sensor["misses"]),
             )

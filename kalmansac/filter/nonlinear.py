@@ -7,36 +7,53 @@ from collections.abc import Sequence
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.filter import starting
+from kalmansac._calculus import wrap
 from kalmansac.filter.channels import Part, stack
 from kalmansac.filter.fusing import Result, fuse
 from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.locating import Hint, locate
 from kalmansac.filter.state import State
 from kalmansac.motion.base import Motion, Transition
 
 _PASSES = 4
 # A linearisation holds if it predicts every row to within this many deviations.
 _TOLERANCE = 0.2
+_LONGEST_PAUSE = 64
 
 
 def fuse_nonlinear(
     state: State, motion: Motion, move: Transition, parts: Sequence[Part]
 ) -> tuple[State, Result]:
     """The step's result, and the state with its scouting brought up to date."""
-    predicted = (move.F @ unpack(state.memory)["means"][:, :, None])[:, :, 0] + move.drift
+    predicted = move.apply(unpack(state.memory)["means"])
     result = _iterate(state, move, parts, predicted)
-    due = result.findings.weak or state.steps >= state.scouting.due
-    if not (state.reacquire and result.findings.accepted < result.findings.usable and due):
+    scouting, found = state.scouting, result.findings
+    due = found.weak or state.steps >= scouting.due
+    if not (state.reacquire and found.accepted < found.usable and due):
         return state, result
-    # Rows linearised about the track cannot show a target far from it, so ask the sensor.
-    hint = starting.locate(state, motion, result.x)
-    elsewhere = hint is not None and bool((np.abs(hint[0] - result.x) > hint[1])[hint[1] > 0].any())
-    if hint is not None and elsewhere:
-        there = np.where(hint[1] > 0, hint[0], result.x)  # for the jump and the swerve
-        result = _iterate(state, move, parts, np.vstack([predicted, there, there]), hint)
-    return state._replace(
-        scouting=starting.postpone(state.scouting, state.steps, elsewhere)
-    ), result
+    hint = _look_elsewhere(state, motion, parts, result)
+    if hint is not None:
+        points = np.vstack([predicted, hint.mean, hint.mean])  # for the jump and the swerve
+        result = _iterate(state, move, parts, points, np.array(hint))
+    # Ask less and less often while the sensors only confirm the track.
+    pause = 1 if hint else min(2 * scouting.pause, _LONGEST_PAUSE)
+    return state._replace(scouting=scouting._replace(due=state.steps + pause, pause=pause)), result
+
+
+def _look_elsewhere(
+    state: State, motion: Motion, parts: Sequence[Part], result: Result
+) -> Hint | None:
+    """Rows linearised about the track cannot show a target far from it, so ask their sensor."""
+    verdicts = np.split(result.inliers, np.cumsum([len(part.z) for part in parts]))
+    for part, inliers in zip(parts, verdicts, strict=False):
+        channel = part.channel
+        if channel.linear or (inliers.all() if channel.sensor.curved else inliers.any()):
+            continue
+        if (hint := locate(state, motion, channel, result.x)) is not None:
+            offset = wrap(hint.mean - result.x, 0.0 if state.periods is None else state.periods)
+            if (np.abs(offset) > hint.std)[hint.std > 0].any():
+                return hint._replace(mean=result.x + offset)
+    return None
 
 
 def _iterate(
@@ -48,10 +65,10 @@ def _iterate(
         result = fuse(state.memory, move, rows, state.seed, state.reacquire, *hint)
         points = unpack(result.memory)["points"]
         before, rows = rows, stack(parts, points)
-        views = np.arange(len(points))
+        views = np.arange(len(rows.z))
         views[len(before.z) :] = 0
         with np.errstate(invalid="ignore", over="ignore"):  # in rows that are skipped
-            turn = (rows.H - before.H[views]) @ points[:, None, :, None]
+            turn = (rows.H - before.H[views]) @ points[: len(views), None, :, None]
             bend = np.abs(rows.z - before.z[views] - turn[..., 0])
         if not (bend > _TOLERANCE * rows.std).any():
             break

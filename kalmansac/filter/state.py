@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.filter.channels import Channel, Part
+from kalmansac._calculus import TURN
+from kalmansac.filter.channels import Channel
 from kalmansac.filter.fusing import Result
 from kalmansac.filter.kernel.bank import SCALE
 from kalmansac.filter.kernel.learning import FIRST_DOF, SENSOR
 from kalmansac.filter.kernel.memory import pack, unpack
 from kalmansac.motion.base import Motion
-from kalmansac.sensors import Sensor
+from kalmansac.sensors import Heading, Sensor
 
 MOST_SENSORS = 32
 LOST_AFTER = 10
@@ -30,10 +31,20 @@ class Status(StrEnum):
     LOST = "lost"  #: none was accepted in the last ten steps with data
 
 
+class Sighting(NamedTuple):
+    """One reading of a nonlinear sensor, checked."""
+
+    t: float
+    name: str
+    z: Floats
+    context: Floats | None
+    std: Floats
+
+
 class Scouting(NamedTuple):
     """When to ask a nonlinear sensor where it alone puts the target, and from what rows."""
 
-    backlog: tuple[tuple[float, Part], ...] = ()  # the latest readings, with their times
+    backlog: tuple[Sighting, ...] = ()
     due: int = 0  # the step number
     pause: int = 1
 
@@ -41,16 +52,19 @@ class Scouting(NamedTuple):
 class State(NamedTuple):
     t: float | None
     memory: Floats  # the kernel's block
-    channels: dict[str, Channel]  # by name, in the order of their slots
-    control: Floats
-    placed: bool  # whether `memory` holds a prior, and not just a placeholder for one
     status: Status
+    control: Floats
     seed: int  # of the next step's random numbers
+    steps: int
+    resets: int
+    rejections: int  # steps with data since a row was last accepted
+    # A step changes the above, and usually none of these:
+    placed: bool  # whether `memory` holds a prior, and not just a placeholder for one
     reacquire: bool
-    resets: int = 0
-    steps: int = 0
-    rejections: int = 0  # steps with data since a row was last accepted
-    scouting: Scouting = Scouting()
+    sensors: tuple[str, ...]  # their names, in the order of their slots
+    channels: dict[str, Channel]  # for those heard since this filter was made or loaded
+    periods: Floats | None  # after which each state wraps around, if any does
+    scouting: Scouting
 
 
 def follow(state: State, t: float, control: Floats, result: Result, listened: bool) -> State:
@@ -68,9 +82,18 @@ def follow(state: State, t: float, control: Floats, result: Result, listened: bo
         status = Status.LOST
     elif listened:
         status = Status.REJECTING if found.usable else Status.COASTING
-    fixed = (state.placed, status, (state.seed + 0x2545F4914F6CDD1D) % 2**62, state.reacquire)
-    counts = (state.resets + jumped, state.steps + 1, rejections, state.scouting)
-    return State(t, result.memory, state.channels, control, *fixed, *counts)
+    seed = (state.seed + 0x2545F4914F6CDD1D) % 2**62
+    changed = (
+        t,
+        result.memory,
+        status,
+        control,
+        seed,
+        state.steps + 1,
+        state.resets + jumped,
+        rejections,
+    )
+    return tuple.__new__(State, changed + state[len(changed) :])
 
 
 def blank(mean: Floats, root: Floats) -> Floats:
@@ -91,24 +114,30 @@ def enrol(state: State, sensor: Sensor, motion: Motion, busy: set[str]) -> State
 
     Past MOST_SENSORS names, a new one replaces the longest unheard that is not `busy`.
     """
-    channels, old = dict(state.channels), unpack(state.memory)
+    names, channels, old = list(state.sensors), dict(state.channels), unpack(state.memory)
     scales, sensors = old["scales"].copy(), old["sensors"].copy()
-    if sensor.name in channels:
-        slot = channels[sensor.name].slot
-    elif (slot := len(channels)) < MOST_SENSORS:
+    if sensor.name in names:
+        slot = names.index(sensor.name)
+    elif (slot := len(names)) < MOST_SENSORS:
+        names.append(sensor.name)
         scales = np.hstack([scales, np.zeros((len(scales), 1), SCALE)])
         sensors = np.hstack([sensors, np.zeros(1, SENSOR)])
     else:
-        idle = [channel for name, channel in channels.items() if name not in busy]
-        if not idle:
+        if not (idle := [slot for slot, name in enumerate(names) if name not in busy]):
             raise ValueError(f"a step takes at most {MOST_SENSORS} different sensors")
-        oldest = max(idle, key=lambda channel: sensors["silence"][channel.slot])
-        slot = channels.pop(oldest.sensor.name).slot
-        sensors[slot] = np.zeros((), SENSOR)
-    if sensor.name not in channels or sensor.trusted:
+        slot = max(idle, key=lambda slot: sensors["silence"][slot])
+        channels.pop(names[slot], None)
+        names[slot], sensors[slot] = sensor.name, np.zeros((), SENSOR)
+    if sensor.name not in state.sensors or sensor.trusted:
         scales[:, slot] = (1.0, FIRST_DOF)
     sensors["trusted"][slot] = sensor.trusted
     sensors["exclusive"][slot] = getattr(sensor, "exclusive", False)
-    channels[sensor.name] = Channel(sensor, slot, motion)
+    channel = channels[sensor.name] = Channel(sensor, slot, motion)
+    periods = state.periods
+    if isinstance(sensor, Heading):  # what it reads is an angle, whatever the motion says
+        periods = np.maximum(
+            TURN * np.isin(motion.states, channel.names), 0 if periods is None else periods
+        )
     kept = {name: old[name] for name in ("means", "roots", "marks", "shift")}
-    return state._replace(channels=channels, memory=pack(scales=scales, sensors=sensors, **kept))
+    memory = pack(scales=scales, sensors=sensors, **kept)
+    return state._replace(memory=memory, sensors=tuple(names), channels=channels, periods=periods)

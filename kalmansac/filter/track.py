@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.smoothing import smooth
+from kalmansac.motion import Motion
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,13 +32,16 @@ class Track:
     distances: Floats  #: for the same rows, as in `Estimate.distances`
     steps: Ints  #: the step to which each of those rows belongs
 
+    _estimates: Sequence[Estimate] = ()  # what `smooth` needs
+
     @classmethod
-    def gather(cls, states: tuple[str, ...], estimates: Iterable[Estimate]) -> Track:
+    def gather(cls, motion: Motion, estimates: Iterable[Estimate]) -> Track:
+        """From a filter's successive estimates. Given as a list, they are kept for `smooth`."""
         kept = [(e.t, e.x, e.P, e.status, e.resets, e.inliers, e.distances) for e in estimates]
         t, x, P, status, resets, inliers, distances = zip(*kept, strict=True) if kept else [()] * 7
-        n = len(states)
+        n = len(motion.states)
         return cls(
-            states,
+            motion.states,
             np.array(t, dtype=float),
             np.array(x).reshape(-1, n),
             np.array(P).reshape(-1, n, n),
@@ -45,7 +50,19 @@ class Track:
             np.concatenate([np.zeros(0, bool), *inliers]),
             np.concatenate([np.zeros(0), *distances]),
             np.repeat(np.arange(len(t)), [len(rows) for rows in inliers]),
+            estimates if isinstance(estimates, list) else (),
         )
+
+    def smooth(self) -> Track:
+        """The track given all of its readings, along the hypothesis that won in the end.
+
+        Later data corrects earlier states and verdicts, but nothing is carried across a jump.
+        """
+        if not len(self):
+            return self
+        if not self._estimates:
+            raise ValueError("only a track from KalmanSAC.run can be smoothed")
+        return replace(self, **smooth(self._estimates)._asdict())
 
     def __len__(self) -> int:
         return len(self.t)

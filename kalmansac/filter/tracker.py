@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,13 +21,13 @@ from kalmansac._arrays import (
     shaped,
     timestamp,
 )
-from kalmansac.filter import starting
+from kalmansac.filter import angles, checkpoint, locating, starting
 from kalmansac.filter.channels import stack
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import fuse
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.nonlinear import fuse_nonlinear
-from kalmansac.filter.state import State, Status, blank, enrol, follow, restart
+from kalmansac.filter.state import Scouting, State, Status, blank, enrol, follow, restart
 from kalmansac.filter.track import Track
 from kalmansac.motion.base import Control, Motion, Transition
 from kalmansac.sensors import Reading
@@ -58,13 +60,21 @@ class KalmanSAC:
         self._motion = motion
         self._state = State(
             t=None if t0 is None else timestamp("t0", t0),
-            memory=blank(mean, root),
-            channels={},
-            control=np.zeros(motion.inputs),
-            placed=P0 is not None,
+            memory=blank(mean, root)
+            if P0 is None
+            else angles.split_unknown(blank(mean, root), motion),
             status=Status.STARTING if P0 is None else Status.COASTING,
+            control=np.zeros(motion.inputs),
             seed=seed_of(rng),
+            steps=0,
+            resets=0,
+            rejections=0,
+            placed=P0 is not None,
             reacquire=bool(reacquire),
+            sensors=(),
+            channels={},
+            periods=angles.periods(motion),
+            scouting=Scouting(),
         )
         self._last_move: tuple[float, Floats, Transition] | None = None
         self._still = Transition(np.eye(n)[None], np.zeros((1, n)), np.zeros((1, n, n)))
@@ -90,7 +100,7 @@ class KalmanSAC:
         """Step through a log in order of time, and gather the estimates as arrays."""
         before = self._state
         try:
-            return Track.gather(self._motion.states, (self.step(*b) for b in batches(messages)))
+            return Track.gather(self._motion, [self.step(*batch) for batch in batches(messages)])
         except BaseException:
             self._state = before
             raise
@@ -99,15 +109,27 @@ class KalmanSAC:
         """Put the track here, as of the last step. What was learned of the sensors stays."""
         state, n = self._state, len(self._motion.states)
         mean = shaped("x", finite("x", x), (n,))
+        shift = mean - unpack(state.memory)["means"][0]
+        memory = restart(state.memory, mean, _root("P", P, n), shift)
         self._state = state._replace(
-            memory=restart(
-                state.memory, mean, _root("P", P, n), mean - unpack(state.memory)["means"][0]
-            ),
+            memory=angles.split_unknown(memory, self._motion),
             placed=True,
             status=Status.COASTING,
             resets=state.resets + 1,
             rejections=0,
         )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint, from which `load` continues bit for bit. It replaces `path` whole."""
+        checkpoint.save(Path(path), self._motion, self._state)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], motion: Motion | None = None) -> KalmanSAC:
+        """The filter that was saved. A checkpoint holds no code, so pass a `motion` of your own."""
+        motion, state = checkpoint.load(Path(path), motion)
+        kf = cls(motion)
+        kf._state = state
+        return kf
 
     def _advance(
         self, state: State, t: float, messages: Sequence[Message]
@@ -128,11 +150,11 @@ class KalmanSAC:
                 channel = state.channels[sensor.name]
             readings.append(message)
             parts.append(channel.check(message))
-            linear &= sensor.linear
+            linear &= channel.linear
 
         move = self._move(state, dt) if state.placed and dt else self._still
         if not linear:
-            state = state._replace(scouting=starting.remember(state.scouting, parts, t))
+            state = state._replace(scouting=locating.remember(state.scouting, parts, t))
         if not state.placed:
             state, parts = starting.place(state, self._motion, parts)
         if linear:
@@ -142,8 +164,15 @@ class KalmanSAC:
             state, result = fuse_nonlinear(state, self._motion, move, parts)
         if not result.findings.finite:
             raise ValueError(f"the state overflows at time {t}: check the units of time and noise")
+        if state.periods is not None:
+            angles.rewind(result, state.periods)
+            if result.findings.jumped:
+                observed = {name for part in parts for name in part.channel.names}
+                result = result._replace(
+                    memory=angles.doubt_after_jump(result.memory, self._motion, observed)
+                )
         state = follow(state, t, control, result, bool(readings) or not messages)
-        return state, Estimate(state, tuple(readings), result)
+        return state, Estimate(state, tuple(readings), move, result)
 
     def _move(self, state: State, dt: float) -> Transition:
         if not self._motion.linear:

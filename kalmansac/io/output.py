@@ -1,36 +1,10 @@
-"""Files that appear whole or not at all."""
+"""Tables out."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
-
-
-@contextlib.contextmanager
-def all_or_none(paths: Sequence[Path]) -> Iterator[dict[Path, Path]]:
-    """A draft to write for each path. They take the paths' places only if the block succeeds."""
-    drafts: dict[Path, Path] = {}
-    try:
-        for path in paths:
-            if path.exists() and not path.is_file():
-                raise ValueError(f"cannot write {path}: it is not a regular file")
-            target = path.resolve()
-            draft = target.with_name(f".{os.getpid()}.{target.name}")
-            try:
-                draft.touch()
-            except OSError as error:
-                raise ValueError(f"cannot write {path}: {error.strerror}") from None
-            drafts[path] = draft
-        yield drafts
-        for path, draft in drafts.items():
-            draft.replace(path.resolve())
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:

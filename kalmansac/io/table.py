@@ -122,11 +122,16 @@ def _parse(text: str) -> pd.DataFrame:
     try:
         for row in reader:
             line = title_lines + 1 + reader.line_num
-            if "".join(row).strip() and row != header and not row[0].startswith("#"):
+            if "".join(row).strip() and row != header and not _is_comment(row, header):
                 rows[line] = row if len(row) == len(header) else _fitted(row, header, line)
     except csv.Error as error:
         raise LogError(f"line {title_lines + 1 + reader.line_num}: {error}") from None
     return _frame(rows, header)
+
+
+def _is_comment(row: list[str], header: list[str]) -> bool:
+    """A spreadsheet's error, such as #VALUE!, is no comment."""
+    return row[0].startswith("# ") or (row[0].startswith("#") and len(row) != len(header))
 
 
 def _frame(rows: Mapping[int, list[str]], header: list[str]) -> pd.DataFrame:

@@ -1,15 +1,22 @@
-"""How the state moves between readings."""
+"""How the state moves between readings. Add models to join their states: `motion + bias`."""
 
-from kalmansac.motion.base import Control, Motion
+from kalmansac.motion.base import Combined, Control, Motion
+from kalmansac.motion.custom import Nonlinear
 from kalmansac.motion.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
-from kalmansac.motion.linear import Continuous, Discrete
+from kalmansac.motion.linear import Clock, Continuous, Discrete
+from kalmansac.motion.turning import CoordinatedTurn, Wheeled
 
 __all__ = [
+    "Clock",
+    "Combined",
     "ConstantAcceleration",
     "ConstantVelocity",
     "Continuous",
     "Control",
+    "CoordinatedTurn",
     "Discrete",
     "Motion",
+    "Nonlinear",
     "RandomWalk",
+    "Wheeled",
 ]

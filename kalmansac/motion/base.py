@@ -1,11 +1,12 @@
-"""What the filter needs from a motion model, and the message that drives one."""
+"""What the filter needs from a motion model, the message that drives one, and sums of models."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, frozen, shaped, timestamp
@@ -20,7 +21,7 @@ class Control:
 
 
 class Transition(NamedTuple):
-    """x -> F x + drift, plus noise whose covariance has the lower-triangular root `noise`.
+    """x -> F x + drift + noise w, where w is standard normal.
 
     Each array has a leading axis: one entry for each state linearised about, or one for all.
     """
@@ -29,11 +30,20 @@ class Transition(NamedTuple):
     drift: Floats
     noise: Floats
 
+    @classmethod
+    def through(cls, about: Floats, moved: Floats, F: Floats, noise: Floats) -> Transition:
+        """The transition with Jacobian F that takes each row of `about` to that of `moved`."""
+        return cls(F, moved - (F @ about[:, :, None])[:, :, 0], noise)
+
+    def apply(self, states: Floats) -> Floats:
+        return (self.F @ states[:, :, None])[:, :, 0] + self.drift
+
 
 class Motion(ABC):
     """An immutable description of how the state moves."""
 
     states: tuple[str, ...]  #: the name of each state, by which sensors find it
+    angles: tuple[str, ...] = ()  #: the states that wrap around, in radians
     inputs: int = 0  #: the length of a control
     linear: bool = True
 
@@ -41,6 +51,11 @@ class Motion(ABC):
     def positions(self) -> tuple[str, ...]:
         """The states that say where the target is."""
         return tuple(name for name in ("x", "y", "z") if name in self.states)
+
+    @property
+    def first_stds(self) -> dict[str, float]:
+        """Deviations about zero for states that must not start out vast, as they bend the path."""
+        return {}
 
     @abstractmethod
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
@@ -55,3 +70,74 @@ class Motion(ABC):
         if not self.inputs:
             raise ValueError(f"this {type(self).__name__} takes no control")
         return Control(timestamp("t", t), frozen(shaped("u", finite("u", u), (self.inputs,))))
+
+    def __add__(self, other: Motion) -> Combined:
+        if not isinstance(other, Motion):
+            return NotImplemented
+        halves = (part.parts if isinstance(part, Combined) else (part,) for part in (self, other))
+        return Combined(sum(halves, ()))
+
+    def _settle(self, **values: Any) -> None:
+        """Set attributes of a frozen model while it is being made."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class Combined(Motion):
+    """Independent models side by side, as made by `+`. Their states and controls follow in order."""
+
+    parts: tuple[Motion, ...]
+
+    def __post_init__(self) -> None:
+        states = tuple(name for part in self.parts for name in part.states)
+        if repeated := [name for name in states if states.count(name) > 1]:
+            raise ValueError(f"two models have a state {repeated[0]!r}: rename one with states=")
+        self._settle(
+            parts=tuple(self.parts),
+            states=states,
+            angles=tuple(name for part in self.parts for name in part.angles),
+            inputs=sum(part.inputs for part in self.parts),
+            linear=all(part.linear for part in self.parts),
+        )
+
+    @property
+    def positions(self) -> tuple[str, ...]:
+        return super().positions or self.parts[0].positions
+
+    @property
+    def first_stds(self) -> dict[str, float]:
+        return {name: std for part in self.parts for name, std in part.first_stds.items()}
+
+    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
+        views, n = 1 if self.linear else len(about), len(self.states)
+        whole = Transition(np.zeros((views, n, n)), np.zeros((views, n)), np.zeros((views, n, 0)))
+        noises, first, first_input = [], 0, 0
+        for part in self.parts:
+            own = slice(first, first + len(part.states))
+            move = part.transition(dt, u[first_input : first_input + part.inputs], about[:, own])
+            whole.F[:, own, own], whole.drift[:, own] = move.F, move.drift
+            noises.append(np.zeros((views, n, move.noise.shape[2])))
+            noises[-1][:, own] = move.noise
+            first, first_input = own.stop, first_input + part.inputs
+        return whole._replace(noise=np.concatenate(noises, axis=2))
+
+    def scaled(self, factor: float) -> Self:
+        """Scales the first part alone: what was added to it has noise of its own."""
+        return type(self)((self.parts[0].scaled(factor), *self.parts[1:]))
+
+
+def density(name: str, value: ArrayLike) -> float:
+    """A spectral density: one finite number that is not negative."""
+    number = shaped(name, finite(name, value), ())
+    if number < 0:
+        raise ValueError(f"{name} must not be negative, got {number}")
+    return float(number)
+
+
+def state_names(states: Any, count: int | None = None) -> tuple[str, ...]:
+    names = (states,) if isinstance(states, str) else tuple(states)
+    count = len(names) if count is None else count
+    if not count or len(set(names)) != count or len(names) != count:
+        raise ValueError(f"states must be {count or 'some'} different names, got {names}")
+    return names

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, finite
-from kalmansac.motion.base import Motion, Transition
+from kalmansac._arrays import Floats, finite, nested
+from kalmansac.motion.base import Motion, Transition, state_names
 
 
 @dataclass(frozen=True)
 class _Kinematic(Motion):
     dims: int
     q: ArrayLike
+    _: KW_ONLY
+    states: tuple[str, ...] = ()
     _prefixes: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
@@ -28,15 +30,14 @@ class _Kinematic(Motion):
             raise ValueError(f"q has shape {q.shape}, expected () or ({self.dims},)")
         if (q < 0).any():
             raise ValueError(f"q must not be negative, got {q}")
-        object.__setattr__(self, "q", tuple(q.tolist()) if q.ndim else float(q))
-        names = tuple(prefix + axis for prefix in self._prefixes for axis in self.positions)
-        object.__setattr__(self, "states", names)
+        axes = "xyz"[: self.dims] if self.dims <= 3 else [f"x{k + 1}" for k in range(self.dims)]
+        names = [prefix + axis for prefix in self._prefixes for axis in axes]
+        states = state_names(self.states or names, len(names))
+        self._settle(dims=int(self.dims), q=nested(q), states=states)
 
     @property
     def positions(self) -> tuple[str, ...]:
-        if self.dims <= 3:
-            return ("x", "y", "z")[: self.dims]
-        return tuple(f"x{axis + 1}" for axis in range(self.dims))
+        return self.states[: self.dims]
 
     @cached_property
     def _series(self) -> tuple[Floats, Floats, Floats]:
@@ -62,7 +63,10 @@ class _Kinematic(Motion):
 
 
 class RandomWalk(_Kinematic):
-    """Positions `x, y, z` alone. `q` is the variance that each gains in a unit of time."""
+    """Positions `x, y, z` alone. `q` is the variance that each gains in a unit of time.
+
+    `states` renames them, as for a bias: `RandomWalk(1, 1e-6, states="bias")`.
+    """
 
     _prefixes = ("",)
 

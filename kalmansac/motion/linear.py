@@ -1,18 +1,18 @@
-"""A user's own linear motion, in discrete or continuous time."""
+"""Linear motion given by its matrices, in discrete or continuous time."""
 
 from __future__ import annotations
 
-import copy
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, covariance_root, finite, frozen, shaped, triangular
-from kalmansac.motion.base import Motion, Transition
+from kalmansac._arrays import Floats, covariance_root, finite, nested, shaped, triangular
+from kalmansac.motion.base import Motion, Transition, density, state_names
 
 
 class _Span(NamedTuple):
@@ -28,24 +28,20 @@ class _Span(NamedTuple):
 
 
 class _Linear(Motion):
-    def __init__(
-        self,
-        name: str,
-        matrix: ArrayLike,
-        Q: ArrayLike,
-        B: ArrayLike | None,
-        states: Sequence[str] | None,
-    ) -> None:
+    _given: _Span  # the user's matrices
+
+    def _check(self, name: str, matrix: Any, Q: Any, B: Any) -> None:
         square = np.atleast_2d(finite(name, matrix))
-        n = len(square)
-        gains = np.zeros((n, 0)) if B is None else finite("B", B)
-        self.inputs = gains.shape[1] if gains.ndim == 2 else 1
-        self._matrix = frozen(shaped(name, square, (n, n)))
-        self._gains = frozen(shaped("B", gains, (n, self.inputs)))
-        self._noise = frozen(covariance_root("Q", Q, n))
-        self.states = tuple(f"s{i}" for i in range(n)) if states is None else tuple(states)
-        if len(set(self.states)) != n or len(self.states) != n:
-            raise ValueError(f"states must be {n} different names, got {self.states}")
+        n, gains = len(square), np.zeros((len(square), 0)) if B is None else finite("B", B)
+        inputs = gains.shape[1] if gains.ndim == 2 else 1
+        given = _Span(
+            shaped(name, square, (n, n)),
+            shaped("B", gains, (n, inputs)),
+            covariance_root("Q", Q, n),
+        )
+        states = state_names(self.states or [f"s{i}" for i in range(n)], n)
+        self._settle(_given=given, inputs=inputs, states=states, **{name: nested(given.F)})
+        self._settle(Q=nested(np.reshape(Q, (n, n))), B=nested(given.B) if inputs else None)
 
     @abstractmethod
     def _span(self, dt: float) -> _Span: ...
@@ -55,15 +51,8 @@ class _Linear(Motion):
             F, B, noise = self._span(dt)
             return Transition(np.array([F], order="C"), (B @ u)[None], np.array([noise]))
 
-    def scaled(self, factor: float) -> Self:
-        model = copy.copy(self)
-        model._noise = frozen(self._noise * math.sqrt(factor))
-        return model
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(states={self.states})"
-
-
+@dataclass(frozen=True)
 class Discrete(_Linear):
     """x -> F x + B u plus noise of covariance `Q`, once in every `dt`.
 
@@ -71,67 +60,65 @@ class Discrete(_Linear):
     names the states; `Position` and `Range` look for "x", "y" and "z".
     """
 
-    def __init__(
-        self,
-        F: ArrayLike,
-        Q: ArrayLike,
-        B: ArrayLike | None = None,
-        *,
-        dt: float = 1.0,
-        states: Sequence[str] | None = None,
-    ) -> None:
-        super().__init__("F", F, Q, B, states)
-        if not 0 < dt < math.inf:
-            raise ValueError(f"dt must be positive, got {dt}")
-        self._period = float(dt)
+    F: ArrayLike
+    Q: ArrayLike
+    B: ArrayLike | None = None
+    _: KW_ONLY
+    dt: float = 1.0
+    states: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check("F", self.F, self.Q, self.B)
+        if not 0 < self.dt < math.inf:
+            raise ValueError(f"dt must be positive, got {self.dt}")
+        self._settle(dt=float(self.dt))
 
     def _span(self, dt: float) -> _Span:
-        periods = round(dt / self._period)
-        if abs(dt / self._period - periods) > 0.25 or (dt > 0 and periods == 0):
+        periods, power = round(dt / self.dt), self._given
+        if abs(dt / self.dt - periods) > 0.25 or (dt > 0 and periods == 0):
             raise ValueError(
                 f"a step of {dt:g} is not a whole number of this Discrete model's "
-                f"dt={self._period:g}: set its dt, or use Continuous for uneven times"
+                f"dt={self.dt:g}: set its dt, or use Continuous for uneven times"
             )
-        power = _Span(self._matrix, self._gains, self._noise)
         if periods == 1:
             return power
-        span = _Span(np.eye(len(self.states)), 0 * self._gains, 0 * self._noise)
+        span = _Span(np.eye(len(self.states)), 0 * power.B, 0 * power.noise)
         while periods:
             if periods % 2:
                 span = span.then(power)
             power, periods = power.then(power), periods // 2
         return span
 
+    def scaled(self, factor: float) -> Self:
+        return replace(self, Q=np.multiply(self.Q, factor))
 
+
+@dataclass(frozen=True)
 class Continuous(_Linear):
     """dx/dt = A x + B u plus white noise of spectral density `Q`, discretised exactly.
 
     `states` names the states; `Position` and `Range` look for "x", "y" and "z".
     """
 
-    def __init__(
-        self,
-        A: ArrayLike,
-        Q: ArrayLike,
-        B: ArrayLike | None = None,
-        *,
-        states: Sequence[str] | None = None,
-    ) -> None:
-        super().__init__("A", A, Q, B, states)
+    A: ArrayLike
+    Q: ArrayLike
+    B: ArrayLike | None = None
+    _: KW_ONLY
+    states: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check("A", self.A, self.Q, self.B)
 
     def _span(self, dt: float) -> _Span:
         from scipy.linalg import expm  # slow to import, and few models need it
 
         # Van Loan's method exponentiates -A too, so it gets a short time, which is then doubled.
-        A, n = self._matrix, len(self.states)
+        (A, B, root), n = self._given, len(self.states)
         doublings = max(math.frexp(dt * np.abs(np.linalg.eigvals(A)).max())[1], 0)
-        short = dt / 2**doublings
-        Q = self._noise @ self._noise.T
+        short, Q = dt / 2**doublings, root @ root.T
         size = np.abs(Q).max() or 1.0
         loan = expm(short * np.block([[-A, Q / size], [np.zeros((n, n)), A.T]]))
-        forced = expm(
-            short * np.block([[A, self._gains], [np.zeros((self.inputs, n + self.inputs))]])
-        )
+        forced = expm(short * np.block([[A, B], [np.zeros((self.inputs, n + self.inputs))]]))
         F = forced[:n, :n]
         gathered = size * F @ loan[:n, n:]
         gathered = (gathered + gathered.T) / 2
@@ -140,3 +127,39 @@ class Continuous(_Linear):
         for _ in range(doublings):
             span = span.then(span)
         return span
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, Q=np.multiply(self.Q, factor))
+
+
+@dataclass(frozen=True)
+class Clock(Motion):
+    """A satellite receiver's clock, in metres: `clock_<system>` for each, and one `clock_drift`.
+
+    `q` and `q_drift` are the variances that the clock and its drift gain in a second; the defaults
+    suit a temperature-compensated crystal. The offsets between systems change far more slowly.
+    """
+
+    systems: Sequence[str] = ("GPS",)
+    q: float = 0.1
+    q_drift: float = 0.01
+
+    def __post_init__(self) -> None:
+        systems = state_names(self.systems)
+        self._settle(
+            systems=systems, q=density("q", self.q), q_drift=density("q_drift", self.q_drift)
+        )
+        self._settle(states=(*(f"clock_{system}" for system in systems), "clock_drift"))
+
+    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
+        n = len(self.states)
+        F, noise = np.eye(n), np.zeros((n, n + 1))
+        F[:-1, -1] = dt
+        noise[:-1, 2:] = math.sqrt(self.q * dt / 1000) * np.eye(n - 1)
+        noise[:-1, 0] = math.sqrt(self.q * dt + self.q_drift * dt**3 / 12)
+        noise[:, 1] = math.sqrt(self.q_drift * dt)
+        noise[:-1, 1] *= dt / 2
+        return Transition(F[None], np.zeros((1, n)), noise[None])
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, q=self.q * factor, q_drift=self.q_drift * factor)

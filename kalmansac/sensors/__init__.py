@@ -1,7 +1,24 @@
 """What a row of readings says about the state."""
 
 from kalmansac.sensors.base import Reading, Sensor
-from kalmansac.sensors.linear import Linear, Position
-from kalmansac.sensors.ranging import Range
+from kalmansac.sensors.custom import Nonlinear
+from kalmansac.sensors.direct import Doppler, Heading, Linear, Velocity
+from kalmansac.sensors.gnss import Pseudorange, RangeRate
+from kalmansac.sensors.landmarks import Bearing, Range, RangeBearing
+from kalmansac.sensors.mounted import Position
 
-__all__ = ["Linear", "Position", "Range", "Reading", "Sensor"]
+__all__ = [
+    "Bearing",
+    "Doppler",
+    "Heading",
+    "Linear",
+    "Nonlinear",
+    "Position",
+    "Pseudorange",
+    "Range",
+    "RangeBearing",
+    "RangeRate",
+    "Reading",
+    "Sensor",
+    "Velocity",
+]

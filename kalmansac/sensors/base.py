@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kalmansac._arrays import Floats, floats, frozen, timestamp
-from kalmansac.motion import Motion
+from kalmansac._arrays import Floats, floats, frozen, nested, timestamp
+from kalmansac.motion.base import Motion, state_names
+
+Names = tuple[str, ...]
 
 
 class Reading(NamedTuple):
@@ -26,30 +28,27 @@ class Reading(NamedTuple):
     context: Floats | None = None  #: what else the sensor needs for each row, such as its anchor
 
 
-class Fix(NamedTuple):
-    """Where some rows alone put the states that their sensor observes."""
-
-    mean: Floats
-    std: Floats
-    rows: int  # how many of them agree on it
-
-
 @dataclass(frozen=True)
 class Sensor(ABC):
     """An immutable description of a sensor.
 
     `std` is the deviation of a true reading: one value, or one for each component. `states`
-    names the states observed. The rows of a `trusted` sensor are never rejected or rescaled.
-    The filter keeps what it learns of the sensor under `name`, which by default is made from
-    its kind and settings; give one to tell two equal sensors apart.
+    names the states observed, and `bias` one for each component that is added to its readings.
+    The rows of a `trusted` sensor are never rejected or rescaled. The filter keeps what it learns
+    of the sensor under `name`, which by default is made from its kind and settings; give one to
+    tell two equal sensors apart.
+
+    In the methods, `names` is what `observed` returned, and x holds those states in that order.
     """
 
     _: KW_ONLY
     states: Sequence[str] | None = None
+    bias: Sequence[str] = ()
     trusted: bool = False
     name: str = ""
 
-    linear: ClassVar[bool] = True
+    #: Whether a linearisation can fail within the distance that outliers fall.
+    curved: ClassVar[bool] = True
 
     if TYPE_CHECKING:  # Each kind declares this among its own arguments.
 
@@ -60,17 +59,27 @@ class Sensor(ABC):
         std = deviations("std", self.std)
         if std.ndim > 1 or np.isnan(std).any():
             raise ValueError(f"std must be one positive number, or one for each component: {std}")
-        object.__setattr__(self, "std", tuple(std.tolist()) if std.ndim else float(std))
+        self._settle(std=nested(std), bias=state_names(self.bias) if self.bias else ())
         if self.states is not None:
-            names = (self.states,) if isinstance(self.states, str) else tuple(self.states)
-            object.__setattr__(self, "states", names)
-        if not self.name:
-            object.__setattr__(self, "name", self._describe())
+            self._settle(states=state_names(self.states))
+        self._settle(name=self.name or self._describe())
+
+    def _settle(self, **values: Any) -> None:
+        """Set attributes of a frozen sensor while it is being made."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
 
     def _describe(self) -> str:
         settings = sorted(fields(self), key=lambda field: field.kw_only is True)
-        values = ((field.name, getattr(self, field.name)) for field in settings)
-        listed = ", ".join(f"{name}={value}" for name, value in values if value and name != "name")
+        values = {field.name: getattr(self, field.name) for field in settings}
+        # A function goes by its name, which is the same in every process.
+        shown = {
+            key: getattr(value, "__name__", type(value).__name__) if callable(value) else value
+            for key, value in values.items()
+        }
+        listed = ", ".join(
+            f"{key}={value}" for key, value in shown.items() if value and key != "name"
+        )
         return f"{type(self).__name__}({listed})"
 
     def reading(
@@ -88,50 +97,65 @@ class Sensor(ABC):
         is missing. `std` or the covariance `R` replaces the sensor's noise, for all rows or for
         each. `ids` labels the rows for the caller.
         """
-        if std is None and R is None and ids is None:
-            return Reading(timestamp("t", t), self, frozen(floats("z", z)))
         if std is not None and R is not None:
             raise ValueError("give std or R, not both")
-        return Reading(
+        values = (
             timestamp("t", t),
             self,
             frozen(floats("z", z)),
             None if std is None else frozen(deviations("std", std)),
             None if R is None else frozen(floats("R", R)),
             None if ids is None else frozen(np.array(ids, ndmin=1)),
+            None,
         )
+        return tuple.__new__(Reading, values)  # a NamedTuple's own constructor is slow
 
     def scaled(self, factor: float) -> Self:
         """The same sensor with its deviation multiplied by `factor`."""
         name = "" if self.name == self._describe() else self.name
         return replace(self, std=np.multiply(self.std, factor), name=name)  # type: ignore[call-arg]
 
-    def observed(self, motion: Motion) -> tuple[str, ...]:
+    @abstractmethod
+    def observed(self, motion: Motion) -> Names:
         """The names of the states that this sensor observes."""
-        if self.states is None and not motion.positions:
-            raise ValueError(
-                f"{self.name} looks for states named x, y or z, and the motion has "
-                f"{motion.states}: name them there, or pass states= to the sensor"
-            )
-        return motion.positions if self.states is None else tuple(self.states)
+
+    def components(self, reading: Reading, names: Names) -> int:
+        """The length of a row. It also checks the reading's context against `names`."""
+        return 1
 
     @abstractmethod
-    def components(self, reading: Reading, states: int) -> int:
-        """The length of a row, when the sensor observes this many states."""
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        """For each row of x, the readings (views, rows, d) and Jacobians (views, rows, d, states).
 
-    @abstractmethod
-    def linearise(self, z: Floats, context: Any, about: Floats) -> tuple[Floats, Floats]:
-        """Targets (views, rows, d) and Jacobians (views, rows or 1, d, states).
-
-        Near each row x of `about`, target = Jacobian x + noise. A linear sensor gives one view.
+        Where all rows read alike, there may be one for all.
         """
 
-    def locate(self, z: Floats, context: Any, std: Floats, near: Floats | None) -> Fix | None:
-        """Where the consensus of these rows puts the target, if they fix it.
+    def is_linear(self, names: Names) -> bool:
+        """Whether the readings are exactly the Jacobian times x."""
+        return False
 
-        A nonlinear sensor needs this to start without a prior, and to find a lost target.
+    @property
+    def periods(self) -> ArrayLike:
+        """After how much each component wraps around; 0 if it does not."""
+        return 0.0
+
+    def sample_size(self, names: Names, d: int) -> int:
+        """How many rows `solve` needs."""
+        return -(-len(names) // d)
+
+    def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
+        """Rough values of x that fit these rows, to be refined; the likeliest given `near` first.
+
+        With these a nonlinear sensor can start without a prior, and find a lost target.
         """
-        return None
+        return []
+
+    def spread(self, z: Floats, names: Names, widths: Floats) -> Floats:
+        """The deviations of a solution of these rows, from those that its Jacobian suggests.
+
+        They are infinite for states of which the rows say nothing.
+        """
+        return widths
 
 
 def deviations(name: str, value: ArrayLike) -> Floats:
@@ -139,3 +163,29 @@ def deviations(name: str, value: ArrayLike) -> Floats:
     if (std <= 0).any():
         raise ValueError(f"{name} must be positive, got {std[std <= 0][0]}")
     return std
+
+
+def per_row(name: str, value: ArrayLike, rows: int, widths: Sequence[int]) -> Floats:
+    """`value` as (rows, width). A flat one is a single row, or many where the width can be 1."""
+    table = floats(name, value)
+    if not rows and not table.size:
+        return np.zeros((0, widths[-1]))
+    if table.ndim < 2:
+        table = table.reshape(-1, 1) if 1 in widths and table.size == rows else table.reshape(1, -1)
+    if table.ndim != 2 or len(table) != rows or table.shape[1] not in widths:
+        expected = " or ".join(map(str, widths))
+        raise ValueError(f"{name} has shape {np.shape(value)}, expected ({rows}, {expected})")
+    return table
+
+
+def with_context(reading: Reading, *tables: Floats) -> Reading:
+    return reading._replace(context=frozen(np.hstack(tables) if len(tables) > 1 else tables[0]))
+
+
+def positions(sensor: Sensor, motion: Motion) -> Names:
+    if sensor.states is None and not motion.positions:
+        raise ValueError(
+            f"{sensor.name} looks for states named x, y or z, and the motion has "
+            f"{motion.states}: name them there, or pass states= to the sensor"
+        )
+    return tuple(sensor.states or motion.positions)

@@ -32,6 +32,7 @@ MARK = np.dtype(
         ("held", "f8"),  # evidence the leader has had meanwhile from rows that it rejects
         # Of the latest step alone:
         ("parent", "i8"),
+        ("origin", "i8"),  # its ancestor in the last step's bank, or -1 if it broke with that
         ("inliers", "i8"),
         ("evidence", "f8"),  # saturated
         ("support", "f8"),  # `evidence` beyond what rejecting every row would have had

@@ -137,8 +137,8 @@ def swerve(
         return
     steps = min(scene.sensors[trouble.sensor].misses + 1, 8)  # in any of which it may have begun
     p = _recruit(scene, trouble, SWERVE, trouble.sensor, _SWERVE_PRIOR + math.log(steps), parents)
-    shape = clone(arena, Belief(parents.means[p], noise))
-    for _ in range(steps - 1):
+    shape = Belief(parents.means[p], zeros(arena, F.shape, np.float64))
+    for _ in range(steps):
         propagate(arena, clone(arena, shape).root, F, noise, shape.root)
     terms = terms_for(scene, parents, p)
     seen, along = observe(scene, terms, belief(parents, p)), observe(scene, terms, shape)
@@ -204,6 +204,7 @@ def _recruit(
     p = append(parents, parents, trouble.origin)
     mark, scale = parents.marks[p], parents.scales[p, s]
     mark.role, mark.sensor, mark.weight = role, s, weight
+    mark.origin = trouble.origin if role == NOISE else -1
     mark.age, mark.misses, mark.own, mark.held = 0, 0, 0.0, 0.0
     # A few short rows, such as ranges, fit any place and speed.
     mark.unproven = 2 if fixes_state(scene.batch, s) else 2 * scene.batch.span[s] + 2

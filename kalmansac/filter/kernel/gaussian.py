@@ -47,7 +47,7 @@ def absorb(root: Floats, column: Floats) -> None:
 def widen(arena: Arena, root: Floats, other: Floats, factor: float) -> None:
     """P += factor^2 other other'."""
     column = take(arena, (len(root),), np.float64)
-    for j in range(len(root)):
+    for j in range(other.shape[1]):
         for i in range(len(root)):
             column[i] = factor * other[i, j]
         absorb(root, column)
@@ -60,7 +60,8 @@ def propagate(arena: Arena, root: Floats, F: Floats, noise: Floats, out: Floats)
     column = take(arena, (n,), np.float64)
     for i in range(n):
         for j in range(n):
-            out[i, j] = noise[i, j]
+            out[i, j] = 0.0
+    widen(arena, out, noise, 1.0)
     for j in range(n):
         for i in range(n):
             total = 0.0

@@ -71,8 +71,9 @@ def unpack(block: Floats) -> Records:
 
 
 def pack(**parts: Any) -> Floats:
-    """A block from its means, roots, marks, scales, sensors and shift."""
-    header = np.array([*parts["means"].shape, len(parts["sensors"]), 0, 0], dtype=np.float64)
+    """A block from its means, sensors and any other parts. The rest are zero."""
+    sizes = [*parts["means"].shape, len(parts["sensors"]), len(parts.get("distances", ())), 0]
+    header = np.array(sizes, dtype=np.float64)
     block = np.zeros(_layout(header.tobytes()).itemsize // 8)
     block[:5] = header
     record = unpack(block)

@@ -71,8 +71,10 @@ def whiten(arena: Arena, z: Floats, H: Floats, std: Floats, sensor: Ints, sensor
             log_std += last_log
             dims[i] += 1
             for v in range(views):
-                target[v, a, i] = min(max(z[v, i, a] * gain, -_FAR), _FAR)
-                for j in range(states):
+                # A hypothesis that cannot predict the row has to reject it.
+                sound = v == 0 or math.isfinite(z[v, i, a])
+                target[v, a, i] = min(max(z[v, i, a] * gain, -_FAR), _FAR) if sound else _FAR
+                for j in range(states if sound else 0):
                     jacobian[v, j, a, i] = H[v, h, a, j] * gain
                     seen[s, j] |= H[v, h, a, j] != 0.0
         owner[i] = s

@@ -89,7 +89,14 @@ def step(
         if turn == 0 and reacquire and trouble.sensor >= 0:
             effort = challengers.jump(scene, trouble, hint, parents, children)
         elif turn == 1 and reacquire and trouble.weak:
-            challengers.swerve(scene, trouble, F[0], noise[0], parents, children)
+            challengers.swerve(
+                scene,
+                trouble,
+                F[min(trouble.origin, len(F) - 1)],
+                noise[min(trouble.origin, len(F) - 1)],
+                parents,
+                children,
+            )
         elif turn == 2 and trouble.weak:
             challengers.noisier(scene, trouble, parents, children)
         elif turn == 3:
@@ -133,7 +140,7 @@ def _predict(arena: Arena, old: Bank, F: Floats, drift: Floats, noise: Floats, r
     parents = take_bank(arena, count + _NEWCOMERS, n, old.scales.shape[1], rows)
     parents.size[0] = 0
     for p in range(count):
-        append(parents, old, p)
+        parents.marks[append(parents, old, p)].origin = p
         m = min(p, len(F) - 1)
         for i in range(n):
             total = drift[m, i]

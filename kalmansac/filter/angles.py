@@ -1,0 +1,63 @@
+"""States that wrap around. The kernel knows none, so they are put on one turn between steps."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kalmansac._arrays import Floats, triangular
+from kalmansac._calculus import TURN, wrap
+from kalmansac.filter.fusing import Result
+from kalmansac.filter.kernel.memory import pack, unpack
+from kalmansac.motion import Motion
+
+# No linearisation holds over a whole turn, so an unknown heading is this many hypotheses.
+_SECTORS = 8
+_DOUBT_AFTER_A_JUMP = -4.0
+
+
+def periods(motion: Motion) -> Floats | None:
+    """After how much each state wraps around, or 0; None if none does."""
+    return TURN * np.isin(motion.states, motion.angles) if motion.angles else None
+
+
+def rewind(result: Result, periods: Floats) -> None:
+    """Bring the estimate into [-pi, pi], and every hypothesis within half a turn of the leader."""
+    memory = unpack(result.memory)
+    means = memory["means"]
+    means += wrap(means - means[0], periods) - (means - means[0])
+    means += wrap(means[0], periods) - means[0]
+    result.x[:], memory["shift"] = wrap(result.x, periods), wrap(memory["shift"], periods)
+
+
+def split_unknown(block: Floats, motion: Motion) -> Floats:
+    """A memory of one hypothesis, split by sector if its first angle could be anything."""
+    if not motion.angles:
+        return block
+    j = motion.states.index(motion.angles[0])
+    if np.linalg.norm(unpack(block)["roots"][0, j]) < TURN / 4:
+        return block
+    return _with_sectors(block, j, keep=False)
+
+
+def doubt_after_jump(block: Floats, motion: Motion, observed: set[str]) -> Floats:
+    """A target that was carried off may face any way, unless a sensor has seen which."""
+    if not motion.angles or motion.angles[0] in observed:
+        return block
+    return _with_sectors(block, motion.states.index(motion.angles[0]), keep=True)
+
+
+def _with_sectors(block: Floats, j: int, keep: bool) -> Floats:
+    """With a copy of the leader for each sector of angle j, after the hypotheses kept."""
+    old = unpack(block)
+    first = len(old["means"]) * keep
+    order = [*range(first), *[0] * _SECTORS]
+    new = {name: old[name][order] for name in ("means", "roots", "marks", "scales", "shares")}
+    new["means"][first:, j] += wrap(np.arange(_SECTORS) * TURN / _SECTORS, TURN)
+    for root in new["roots"][first:]:
+        others = np.delete(root, j, axis=0)
+        root[:] = 0.0
+        root[j, j] = TURN / _SECTORS / 2
+        rest = np.delete(np.arange(len(root)), j)
+        root[np.ix_(rest, rest)] = triangular(others) if len(rest) else 0.0
+    new["marks"]["weight"][first:] = _DOUBT_AFTER_A_JUMP if keep else -np.log(_SECTORS)
+    return pack(**new, **{name: old[name] for name in ("sensors", "shift", "distances")})

@@ -1,0 +1,89 @@
+"""Consensus for a filter that lives in FilterPy: one call in place of its `update`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kalmansac._arrays import Floats, Mask, Seed, floats, shaped
+from kalmansac.filter.tracker import KalmanSAC
+from kalmansac.motion import RandomWalk
+from kalmansac.sensors import Linear, Nonlinear
+
+
+def robust_update(
+    kf: Any,
+    z: ArrayLike | None,
+    HJacobian: Callable[..., ArrayLike] | None = None,
+    Hx: Callable[..., ArrayLike] | None = None,
+    *,
+    R: ArrayLike | None = None,
+    H: ArrayLike | None = None,
+    args: Any = (),
+    hx_args: Any = (),
+    residual: Callable[[Any, Any], ArrayLike] = np.subtract,
+    each: Sequence[Any] | None = None,
+    rng: Seed = 0,
+) -> Mask:
+    """Update a FilterPy filter with the consensus of the rows `z`, and return which they are.
+
+    The arguments are those of its own `update`: `HJacobian` and `Hx` for an extended filter.
+    `each` has one more argument of both functions for each row, such as its landmark. `kf.x` and
+    `kf.P` are replaced in their own shapes; a call that raises changes nothing.
+    """
+    if (HJacobian is None) != (Hx is None) or (Hx is None and not hasattr(kf, "H")):
+        raise TypeError("an ExtendedKalmanFilter needs both HJacobian and Hx")
+    x, shape = floats("kf.x", kf.x).ravel(), np.shape(kf.x)
+    R = floats("R", kf.R if R is None else R)
+    H = None if Hx else floats("H", kf.H if H is None else H)
+    d = kf.dim_z if H is None else H.shape[-2] if H.ndim > 1 else 1
+    rows, R = _rows(z, d), R * np.eye(d) if R.ndim == 0 else R
+    if each is not None and len(each) != len(rows):
+        raise ValueError(f"each has {len(each)} entries, and z has {len(rows)} rows")
+
+    if HJacobian is None or Hx is None:
+        reading = Linear(std=1.0).reading(0, rows, H=H, R=R)
+    else:
+        extras = [()] * len(rows) if each is None else [(entry,) for entry in each]
+
+        # A row reads zero, and h is minus its residual, so the user's wrapping of angles holds.
+        def h(state: Floats, numbers: Floats) -> Floats:
+            errors = []
+            for i in numbers.astype(int):
+                predicted = floats("Hx(x)", Hx(state.reshape(shape), *extras[i], *_tuple(hx_args)))
+                shaped("Hx(x)", predicted, (d,))
+                errors.append(np.ravel(residual(rows[i].reshape(predicted.shape), predicted)))
+            return -np.array(errors)
+
+        def jacobian(state: Floats, numbers: Floats) -> Floats:
+            calls = (extras[i] + _tuple(args) for i in numbers.astype(int))
+            return np.array([HJacobian(state.reshape(shape), *call) for call in calls])
+
+        sensor = Nonlinear(h, np.ones(d), jacobian=jacobian)
+        reading = sensor.reading(0, np.zeros(rows.shape), context=np.arange(len(rows)), R=R)
+
+    motion = RandomWalk(len(x), 0.0)
+    estimate = KalmanSAC(motion, x, kf.P, rng=rng, reacquire=False).step(reading)
+    kf.x, kf.P = estimate.x.reshape(shape).copy(), estimate.P.copy()
+    kf.x_post, kf.P_post = kf.x.copy(), kf.P.copy()
+    return estimate.inliers.copy()
+
+
+def _rows(z: ArrayLike | None, d: int) -> Floats:
+    """FilterPy's readings may be flat or columns, alone or in a list."""
+    rows = floats("z", [] if z is None else z)
+    shape = [size for size in rows.shape if size != 1]
+    if (
+        rows.size
+        and not (shape[-1:] == [d] and len(shape) <= 2)
+        and not (d == 1 and len(shape) <= 1)
+    ):
+        raise ValueError(f"z has shape {rows.shape}, expected (rows, {d})")
+    return rows.reshape(-1, d)
+
+
+def _tuple(arguments: Any) -> tuple[Any, ...]:
+    return arguments if isinstance(arguments, tuple) else (arguments,)

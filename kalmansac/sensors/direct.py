@@ -1,0 +1,167 @@
+"""Sensors that read states, or sums of them, with no reference to a place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kalmansac._arrays import Floats, finite, frozen, nested
+from kalmansac._calculus import TURN
+from kalmansac.motion import Motion
+from kalmansac.sensors.base import Names, Reading, Sensor, per_row, with_context
+from kalmansac.sensors.mounted import checked_offset
+
+
+@dataclass(frozen=True)
+class Linear(Sensor):
+    """Reads H x, where `H` is (d, n): a column for each state, or for each of `states`."""
+
+    H: ArrayLike | None = None
+    std: ArrayLike = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.std is None:
+            raise TypeError("Linear needs std, the deviation of a true reading")
+        if self.H is not None:
+            H = np.atleast_2d(finite("H", self.H))
+            if H.ndim != 2:
+                raise ValueError(f"H has shape {H.shape}, expected (d, n)")
+            self._settle(H=nested(H))
+        super().__post_init__()
+
+    def reading(
+        self, t: float, z: ArrayLike, *, H: ArrayLike | None = None, **rest: Any
+    ) -> Reading:
+        """As `Sensor.reading`. `H` replaces the sensor's: (d, n), or (rows, d, n) for each row."""
+        reading = super().reading(t, z, **rest)
+        if H is None:
+            if self.H is None:
+                raise ValueError("H must be given, to the sensor or with each reading")
+            return reading
+        matrices = np.array(finite("H", H), ndmin=3)
+        if matrices.ndim != 3:
+            raise ValueError(f"H has shape {matrices.shape}, expected (rows, d, n)")
+        return reading._replace(context=frozen(matrices))
+
+    def observed(self, motion: Motion) -> Names:
+        return tuple(self.states or motion.states)
+
+    def components(self, reading: Reading, names: Names) -> int:
+        *count, d, n = np.shape(self.H if reading.context is None else reading.context)  # type: ignore[arg-type]
+        rows = len(reading.z) if reading.z.ndim == 2 else reading.z.size // d
+        if n != len(names) or count not in ([], [1], [rows]):
+            expected = (rows,) * len(count) + (d, len(names))
+            raise ValueError(f"H has shape {(*count, d, n)}, expected {expected}")
+        return d
+
+    def is_linear(self, names: Names) -> bool:
+        return True
+
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        return _product(np.array([self.H]) if context is None else context, x)
+
+
+@dataclass(frozen=True)
+class Velocity(Sensor):
+    """Reads `vx, vy, vz`, as far as the motion has them."""
+
+    std: ArrayLike
+
+    def observed(self, motion: Motion) -> Names:
+        return _velocities(self, motion)
+
+    def components(self, reading: Reading, names: Names) -> int:
+        return len(names)
+
+    def is_linear(self, names: Names) -> bool:
+        return True
+
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        return _product(np.eye(len(names))[None], x)
+
+
+@dataclass(frozen=True)
+class Heading(Sensor):
+    """Reads the state `heading`, or the angle named in `states`, in radians."""
+
+    std: ArrayLike
+
+    @property
+    def periods(self) -> ArrayLike:
+        return TURN
+
+    def observed(self, motion: Motion) -> Names:
+        if self.states is not None and len(self.states) > 1:
+            raise ValueError(f"Heading reads one state, got {self.states}")
+        return tuple(self.states or (motion.states if len(motion.states) == 1 else ["heading"]))
+
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        return _product(np.ones((1, 1, 1)), x)
+
+    def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
+        return [np.angle(np.exp(1j * z).sum(axis=0))]
+
+
+@dataclass(frozen=True)
+class Doppler(Sensor):
+    """A radar's own velocity, from the rates at which static returns recede from it.
+
+    Moving returns are the outliers. Directions are in the body's frame if the motion has a state
+    "heading", and else in the frame of `vx, vy, vz`. With an `offset`, forward and left from the
+    centre, it also needs a state "turn_rate".
+    """
+
+    std: ArrayLike
+    _: KW_ONLY
+    offset: Sequence[float] = ()
+
+    curved: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self._settle(offset=checked_offset(self.offset))
+        super().__post_init__()
+
+    def reading(self, t: float, z: ArrayLike, *, directions: ArrayLike, **rest: Any) -> Reading:  # type: ignore[override]
+        """As `Sensor.reading`. `directions` has each return's azimuth, or a vector towards it."""
+        reading = super().reading(t, z, **rest)
+        ways = per_row("directions", directions, reading.z.size, (1, 2, 3))
+        with np.errstate(invalid="ignore", over="ignore"):  # such rows are skipped
+            if ways.shape[1] == 1:
+                ways = np.hstack([np.cos(ways), np.sin(ways)])
+            ways = np.hstack([ways, np.zeros((len(ways), 3 - ways.shape[1]))])
+            return with_context(reading, ways / np.linalg.norm(ways, axis=1, keepdims=True))
+
+    def observed(self, motion: Motion) -> Names:
+        names = _velocities(self, motion) + ("turn_rate",) * bool(self.offset)
+        return names + ("heading",) * ("heading" in motion.states)
+
+    def is_linear(self, names: Names) -> bool:
+        return names[-1] != "heading"
+
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        turned = not self.is_linear(names)
+        dims = len(names) - turned - bool(self.offset)
+        slopes = np.zeros((len(x), len(context), 1, len(names)))
+        slopes[:, :, 0, :dims] = -context[:, :dims]
+        if self.offset:
+            slopes[:, :, 0, dims] = context[:, 0] * self.offset[1] - context[:, 1] * self.offset[0]
+        if turned:
+            ways = -(context[:, :2] @ [1, 1j]) * np.exp(1j * x[:, -1:])
+            slopes[:, :, 0, 0], slopes[:, :, 0, 1] = ways.real, ways.imag
+        z = (slopes @ x[:, None, :, None])[..., 0]
+        if turned:
+            slopes[:, :, 0, -1] = ways.real * x[:, 1:2] - ways.imag * x[:, :1]
+        return z, slopes
+
+
+def _velocities(sensor: Sensor, motion: Motion) -> Names:
+    found = [name for name in ("vx", "vy", "vz") if name in motion.states]
+    return tuple(sensor.states or found or ["vx"])
+
+
+def _product(H: Floats, x: Floats) -> tuple[Floats, Floats]:
+    return (H @ x[:, None, :, None])[..., 0], np.tile(H, (len(x), 1, 1, 1))

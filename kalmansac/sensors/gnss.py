@@ -1,0 +1,185 @@
+"""Raw satellite measurements, in metres and seconds. Use them with `motion + Clock(systems)`.
+
+The position `x, y, z` is Earth-centred and Earth-fixed (ECEF); or, with an `origin` of latitude,
+longitude and height, east, north and up from there. Satellites are always given in ECEF.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kalmansac._arrays import Floats, finite, nested, shaped
+from kalmansac.motion import Motion
+from kalmansac.sensors.base import Names, Reading, Sensor, per_row, with_context
+
+LIGHT = 299_792_458.0
+_EARTH_RATE = 7.2921151467e-5
+# `std` is the deviation of a signal of this strength, in dB-Hz.
+_STRONG = 45.0
+
+
+@dataclass(frozen=True)
+class _Receiver(Sensor):
+    std: ArrayLike
+    origin: Sequence[float] | None = None
+
+    curved: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.origin is not None:
+            self._settle(origin=nested(shaped("origin", finite("origin", self.origin), (3,))))
+        super().__post_init__()
+
+    @cached_property
+    def frame(self) -> tuple[Floats, Floats]:
+        """The ECEF of the state's origin, and of its axes as rows."""
+        if self.origin is None:
+            return np.zeros(3), np.eye(3)
+        import pymap3d
+
+        axes = pymap3d.enu2uvw(*np.eye(3), *self.origin[:2])
+        return np.array(pymap3d.geodetic2ecef(*self.origin)), np.transpose(axes)
+
+    def _weighted(self, t: float, z: ArrayLike, cn0: ArrayLike | None, rest: Any) -> Reading:
+        reading = Sensor.reading(self, t, z, **rest)
+        if cn0 is None:
+            return reading
+        if reading.std is not None or reading.R is not None:
+            raise ValueError("give one of cn0, std and R")
+        strength = per_row("cn0", cn0, reading.z.size, (1,))
+        # A signal of unknown strength counts as a weak one.
+        strength = np.clip(np.where(strength > 0, strength, 30.0), 0, 60)
+        return reading._replace(std=self.std * 10 ** ((_STRONG - strength) / 20))
+
+
+@dataclass(frozen=True)
+class Pseudorange(_Receiver):
+    """Reads the distance to a satellite plus its system's clock.
+
+    Satellite clocks and the atmosphere must be removed already; the Earth's rotation is handled
+    here. Receivers step their clocks by whole milliseconds, so readings count modulo one.
+    """
+
+    def reading(  # type: ignore[override]
+        self,
+        t: float,
+        z: ArrayLike,
+        *,
+        satellites: ArrayLike,
+        systems: str | Sequence[str] = "GPS",
+        cn0: ArrayLike | None = None,
+        **rest: Any,
+    ) -> Reading:
+        """As `Sensor.reading`, with each row's satellite (rows, 3) at the time of transmission.
+
+        `systems` names each row's constellation, as the `Clock` does. With the signal strength
+        `cn0` in dB-Hz, a row's deviation is `std` at 45, and doubles for each 6 below.
+        """
+        reading = self._weighted(t, z, cn0, rest)
+        rows = reading.z.size
+        labels = [systems] * rows if isinstance(systems, str) else systems
+        codes = per_row("systems", [_code(f"clock_{label}") for label in labels], rows, (1,))
+        return with_context(reading, per_row("satellites", satellites, rows, (3,)), codes)
+
+    @property
+    def periods(self) -> ArrayLike:
+        return LIGHT / 1000
+
+    def observed(self, motion: Motion) -> Names:
+        clocks = [name for name in motion.states if name.startswith("clock_")]
+        if not clocks:
+            raise ValueError(f"{self.name} needs clock states: add motion.Clock to the motion")
+        return (*(self.states or "xyz"), *(name for name in clocks if name != "clock_drift"))
+
+    def components(self, reading: Reading, names: Names) -> int:
+        if not (known := self._clocks(reading.context, names).any(axis=1)).all():
+            systems = ", ".join(name.removeprefix("clock_") for name in names[3:])
+            raise ValueError(f"the system of row {known.argmin()} is not the Clock's: {systems}")
+        return 1
+
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        (origin, axes), satellites = self.frame, context[:, :3]
+        places = origin + x[:, :3] @ axes
+        offsets = places[:, None] - satellites
+        distances = np.sqrt((offsets * offsets).sum(axis=2))
+        sagnac, clocks = _sagnac(satellites), self._clocks(context, names)
+        slopes = np.empty((*distances.shape, 1, len(names)))
+        slopes[:, :, 0, :3] = (offsets / distances[:, :, None] + sagnac) @ axes.T
+        slopes[:, :, 0, 3:] = clocks
+        return (distances + places @ sagnac.T + x[:, 3:] @ clocks.T)[:, :, None], slopes
+
+    def sample_size(self, names: Names, d: int) -> int:
+        return 4
+
+    def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
+        """Gauss-Newton from the Earth's centre, with one clock for all systems."""
+        solution = np.zeros(4)
+        for _ in range(6):
+            offsets = solution[:3] - context[:, :3]
+            distances = np.maximum(np.linalg.norm(offsets, axis=1), 1.0)
+            slopes = np.column_stack([offsets / distances[:, None], np.ones(len(z))])
+            solution += np.linalg.lstsq(slopes, z[:, 0] - distances - solution[3])[0]
+        origin, axes = self.frame
+        # Whole milliseconds mean nothing, so stay by the clock that the filter has.
+        clock = solution[3] - LIGHT / 1000 * np.rint((solution[3] - near[3]) / (LIGHT / 1000))
+        return [np.append(axes @ (solution[:3] - origin), np.full(len(names) - 3, clock))]
+
+    @staticmethod
+    def _clocks(context: Any, names: Names) -> Any:
+        return context[:, 3:] == [_code(name) for name in names[3:]]
+
+
+@dataclass(frozen=True)
+class RangeRate(_Receiver):
+    """Reads how fast a satellite recedes plus the clock's drift, as derived from Doppler."""
+
+    def reading(  # type: ignore[override]
+        self,
+        t: float,
+        z: ArrayLike,
+        *,
+        satellites: ArrayLike,
+        velocities: ArrayLike,
+        cn0: ArrayLike | None = None,
+        **rest: Any,
+    ) -> Reading:
+        """As `Pseudorange.reading`, with each satellite's velocity (rows, 3)."""
+        reading = self._weighted(t, z, cn0, rest)
+        given = {"satellites": satellites, "velocities": velocities}
+        return with_context(
+            reading, *(per_row(*pair, reading.z.size, (3,)) for pair in given.items())
+        )
+
+    def observed(self, motion: Motion) -> Names:
+        return (*(self.states or ("x", "y", "z", "vx", "vy", "vz")), "clock_drift")
+
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        (origin, axes), satellites = self.frame, context[:, :3]
+        place, velocity = origin + x[:, None, :3] @ axes, x[:, None, 3:6] @ axes
+        offsets, closing = place - satellites, velocity - context[:, 3:]
+        distances = np.sqrt((offsets * offsets).sum(axis=2, keepdims=True))
+        ways = offsets / distances
+        rates = (ways * closing).sum(axis=2, keepdims=True)
+        by_place, by_velocity = _sagnac(context[:, 3:]), _sagnac(satellites)
+        slopes = np.ones((*rates.shape, 7))
+        slopes[:, :, 0, :3] = ((closing - rates * ways) / distances + by_place) @ axes.T
+        slopes[:, :, 0, 3:6] = (ways + by_velocity) @ axes.T
+        rotation = (place * by_place + velocity * by_velocity).sum(axis=2, keepdims=True)
+        return rates + rotation + x[:, None, 6:], slopes
+
+
+def _sagnac(satellites: Floats) -> Floats:
+    """The Earth turns while a signal travels, which adds this times the position to its range."""
+    return satellites[:, [1, 0, 2]] * (_EARTH_RATE / LIGHT * np.array([-1.0, 1.0, 0.0]))
+
+
+def _code(name: str) -> int:
+    """A state's name as a number, since a reading's context is one table of numbers."""
+    return zlib.crc32(name.encode())
