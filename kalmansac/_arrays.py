@@ -14,6 +14,8 @@ Mask = NDArray[np.bool_]
 Records = NDArray[Any]
 Seed = int | np.random.Generator | None
 
+_NUMPY_TIMES = (np.datetime64, np.timedelta64)
+
 
 def floats(name: str, value: ArrayLike) -> Floats:
     """A private, contiguous copy, in which masked entries are NaN."""
@@ -41,11 +43,12 @@ def shaped(name: str, array: Floats, shape: tuple[int, ...]) -> Floats:
 
 def timestamp(name: str, value: float) -> float:
     try:
-        time = float(value)
+        # NumPy would turn its own times into a count of whatever unit they have.
+        time = math.nan if isinstance(value, _NUMPY_TIMES) else float(value)
     except (TypeError, ValueError):
         time = math.nan
     if not math.isfinite(time):
-        raise ValueError(f"{name} must be a finite number, got {value!r}")
+        raise ValueError(f"{name} must be a finite number, such as seconds, got {value!r}")
     return time
 
 
@@ -60,8 +63,14 @@ def nested(array: NDArray[Any]) -> Any:
 
 
 def covariance_root(name: str, value: ArrayLike, size: int) -> Floats:
-    """Lower-triangular L with L L' = `value`, which may be singular."""
-    matrix = shaped(name, finite(name, value), (size, size))
+    """Lower-triangular L with L L' = `value`, which may be singular.
+
+    `value` may also be just its diagonal, or one variance.
+    """
+    matrix = finite(name, value)
+    if matrix.shape in ((), (size,)):
+        matrix = np.diag(np.broadcast_to(matrix, size))
+    matrix = shaped(name, matrix, (size, size))
     if (matrix.diagonal() < 0).any():
         raise ValueError(f"{name} has a negative variance: {matrix.diagonal().min()}")
     # Judged as correlations, so that states in very different units keep their precision.

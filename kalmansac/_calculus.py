@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,11 @@ import numpy as np
 from kalmansac._arrays import Floats
 
 TURN = 2 * math.pi
+
+
+def turns(names: Collection[Any], angles: Collection[Any]) -> Any:
+    """The period of each of `names`: a turn if it is among `angles`, else 0."""
+    return TURN * np.array([name in angles for name in names])
 
 
 def wrap(values: Any, periods: Any) -> Any:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from kalmansac._arrays import Floats
 from kalmansac.filter.state import Status
 from kalmansac.filter.track import Track
-from kalmansac.io.log import Log
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _INK, _BLUE, _RED, _AMBER = "#17212b", "#3d8fd1", "#e0533d", "#f2b134"
 _ACCEPTED: dict[str, Any] = {
@@ -32,17 +33,27 @@ _REJECTED: dict[str, Any] = {
 }
 
 
-def draw(log: Log, track: Track, title: str) -> Figure:
+class Marks(NamedTuple):
+    """What is drawn beside the track."""
+
+    points: Floats  # (rows, 2): the position that each row read, or NaN
+    places: Floats  # (places, 2): anchors and landmarks
+    geographic: bool = False
+
+
+def draw(track: Track, marks: Marks, title: str) -> Figure:
+    from matplotlib.figure import Figure  # slow to import
+
     figure = Figure(figsize=(11, 5.2), dpi=130, layout="constrained")
     panels = figure.subplot_mosaic([["path", "rows"], ["path", "doubt"]], width_ratios=[5, 4])
     for axes in panels.values():
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#e8ebee", lw=0.8)
         axes.set_axisbelow(True)
-    unit = " (m)" if log.map else ""
-    _path(panels["path"], log, track)
+    unit = " (m)" if marks.geographic else ""
+    _path(panels["path"], marks, track)
     _rows(panels["rows"], track)
-    _doubt(panels["doubt"], log, track, unit)
+    _doubt(panels["doubt"], track, unit)
     panels["rows"].sharex(panels["doubt"])
     panels["path"].set_title(title, loc="left", weight="bold", parse_math=False)
     handles = {
@@ -56,30 +67,37 @@ def draw(log: Log, track: Track, title: str) -> Figure:
     return figure
 
 
-def _path(axes: Axes, log: Log, track: Track) -> None:
+def _path(axes: Axes, marks: Marks, track: Track) -> None:
     started = track.status != Status.STARTING
     rejected = ~track.inliers & ~np.isnan(track.distances)
-    if log.dims == 1:
+    if "y" not in track.states:
         path = np.column_stack([track.t - track.t[0], track.x[:, 0]])
-        points = np.column_stack([log.t - track.t[0], log.z[:, 0]])
+        points = np.column_stack([path[track.steps, 0], marks.points[:, 0]])
         axes.set(xlabel="time (s)", ylabel="x")
     else:
-        path, points = track.x[:, :2], log.z[:, :2]
-        axes.set(xlabel="east (m)" if log.map else "x", ylabel="north (m)" if log.map else "y")
+        path, points = track.x[:, _plane(track)], marks.points
+        axes.set(
+            xlabel="east (m)" if marks.geographic else "x",
+            ylabel="north (m)" if marks.geographic else "y",
+        )
         axes.set_aspect("equal", adjustable="datalim")
     jumps = np.flatnonzero(np.diff(track.resets)) + 1
     line = np.insert(np.where(started[:, None], path, np.nan), jumps, np.nan, axis=0)
     axes.plot(*line.T, color=_INK, lw=1.1, zorder=3, label="track")
     if len(jumps):
         axes.plot(*path[jumps].T, "D", ms=7, color=_AMBER, mec=_INK, zorder=4, label="reset")
-    if log.anchors is not None:
-        anchors = np.unique(log.anchors[:, :2], axis=0)
-        axes.plot(*anchors.T, "^", ms=8, color="#2f9e6e", label="anchor")
+    if len(marks.places):
+        axes.plot(*marks.places.T, "^", ms=8, color="#2f9e6e", label="known place")
+    if np.isnan(points).any(axis=1).all():
         return
     # Wild readings must not shrink the track to a dot; the panel beside shows them all.
     shown = _within(points, path[started] if started.any() else path)
     axes.plot(*points[track.inliers & shown].T, **_ACCEPTED)
     axes.plot(*points[rejected & shown].T, **_REJECTED)
+
+
+def _plane(track: Track) -> list[int]:
+    return [track.states.index(name) for name in "xy" if name in track.states] or [0]
 
 
 def _within(points: Floats, path: Floats) -> Any:
@@ -106,9 +124,9 @@ def _rows(axes: Axes, track: Track) -> None:
     axes.tick_params(labelbottom=False)
 
 
-def _doubt(axes: Axes, log: Log, track: Track, unit: str) -> None:
+def _doubt(axes: Axes, track: Track, unit: str) -> None:
     t = track.t - track.t[0]
-    doubt = np.linalg.norm(track.std[:, : min(log.dims, 2)], axis=1)
+    doubt = np.linalg.norm(track.std[:, _plane(track)], axis=1)
     started = track.status != Status.STARTING
     axes.plot(t[started], doubt[started], color=_INK, lw=0.9)
     if started.any():

@@ -159,9 +159,9 @@ def test_verdicts_keep_the_rows_and_their_text_stays_text():
         ("time,lat,lon\n0,95,0\n", [], "line 2, column 'lat'"),
         ('time,x\n0,"1,234"\n', [], "thousands"),
         ("time,x\n01/02/2024,1\n02/02/2024,2\n", [], "day or the month first"),
-        ("time,range,anchor_x,anchor_y\n0,1,0,0\n1,1,0,0\n", [], "takes 2 anchors"),
+        ("time,range,anchor_x,anchor_y\n0,1,0,0\n1,1,0,0\n", [], "enough anchors"),
         ("time,x\n0,1\n", ["--std", "1,2"], "--std has 2 values"),
-        ("time,x\n0,1\n", ["--rows", "log.csv"], "would overwrite the log"),
+        ("time,x\n0,1\n", ["--rows", "log.csv"], "would overwrite an input"),
         ("time,x\n0,1\n", ["--plot", "missing/a.png"], "cannot write"),
     ],
 )

@@ -89,7 +89,7 @@ def test_the_trial_count_neither_overflows_nor_underflows():
 
 def draws(rows, size, most):
     arrays = np.zeros(size, int), np.zeros(deck_size(rows, size), int), np.ones(1, np.uint64)
-    sampler = Uniform(rows, *arrays)
+    sampler = Uniform(rows, *arrays, np.arange(0))
     return [tuple(sorted(sampler.sample)) for _ in itertools.takewhile(sampler.draw, range(most))]
 
 
@@ -104,13 +104,14 @@ def test_many_subsets_are_drawn_evenly_without_repeating_a_row():
     assert_allclose(np.bincount(samples.ravel()), 1000, rtol=0.12)
 
 
+@pytest.mark.parametrize("copies", [10, 100, 1000])
 @pytest.mark.parametrize("threshold", [0.01, None])
-def test_repeated_points_do_not_hide_the_plane(threshold):
-    points = [[0, 0, 0]] * 10 + [[1, 0, 0], [0, 1, 0], [1, 2, 0], [3, 1, 0], [1, 1, 1]]
+def test_repeated_points_do_not_hide_the_plane(threshold, copies):
+    points = [[0, 0, 0]] * copies + [[1, 0, 0], [0, 1, 0], [1, 2, 0], [3, 1, 0], [1, 1, 1]]
     for seed in range(30):
         fit = ransac.fit(ransac.Plane(), points, threshold=threshold, rng=seed)
         assert_allclose(fit.params, [0, 0, 1, 0], atol=1e-12)
-        assert fit.inliers.tolist() == [True] * 14 + [False]
+        assert fit.inliers.tolist() == [True] * (copies + 4) + [False]
 
 
 @pytest.mark.parametrize("rows", [3, 10, 500])

@@ -28,7 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with on_compile(lambda: _say("compiling the filter; this happens once, in under a minute")):
             args.run(args)
-    except (ValueError, OSError) as error:
+    except OSError as error:
+        _say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    except ValueError as error:
         _say(" ".join(str(error).split()))
         return 1
     except KeyboardInterrupt:

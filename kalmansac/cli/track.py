@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,13 +11,11 @@ import numpy as np
 from tqdm import tqdm
 
 from kalmansac._files import all_or_none
-from kalmansac.filter.state import Status
 from kalmansac.filter.track import Track
-from kalmansac.filter.tracker import KalmanSAC
-from kalmansac.motion import ConstantVelocity
+from kalmansac.filter.tracker import KalmanSAC, batches
 
 if TYPE_CHECKING:
-    from kalmansac.io.log import Log
+    from kalmansac.cli.plan import Plan
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf", ".jpg")
 
@@ -29,12 +26,21 @@ def add_command(commands: Any) -> None:
         help="track the target in a CSV log",
         description="Track the target in a CSV log, and reject its outliers. Beside 'time', the "
         "columns are x[, y[, z]]; or latitude, longitude[, height]; or range, anchor_x, "
-        "anchor_y[, anchor_z]. Noise that is not given is estimated from the log.",
+        "anchor_y[, anchor_z]; or pseudorange, sat_x, sat_y, sat_z. "
+        "Noise that is not given is estimated from the log.",
     )
     add = parser.add_argument
-    add("log", type=Path, metavar="LOG")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("log", type=Path, nargs="?", metavar="LOG")
+    source.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE.toml",
+        help="a motion, sensors and odometry, each with its file",
+    )
     add("-o", "--output", type=Path, metavar="OUT.csv", help="write an estimate for each time")
     add("--rows", type=Path, metavar="ROWS.csv", help="write every row with its verdict")
+    add("--smooth", action="store_true", help="let later readings correct earlier estimates")
     add("--plot", type=Path, metavar="OUT.png", help="draw the track")
     add(
         "--std", type=_positives, help="deviation of a true reading; or one for each axis, as 2,2,5"
@@ -48,49 +54,63 @@ def add_command(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    # pandas and Matplotlib are slow to import, and --help needs neither.
+    # pandas is slow to import, and --help needs none of this.
+    from kalmansac import plot
+    from kalmansac.cli import report
+    from kalmansac.cli.config import plan_from_config
     from kalmansac.cli.noise import estimate_noise
-    from kalmansac.io.log import read_log
+    from kalmansac.cli.plan import plan_for_log
     from kalmansac.io.output import write_table
-    from kalmansac.io.table import LogError
 
-    outputs = [path for path in (args.output, args.rows, args.plot) if path]
-    _check_paths(args.log, outputs, args.plot)
-    try:
-        log = read_log(args.log)
-    except LogError as error:
-        raise LogError(f"{args.log}: {error}") from None
-    for name, values, axes in (("std", args.std, log.z.shape[1]), ("q", args.q, log.dims)):
-        if values and len(values) not in (1, axes):
-            raise ValueError(f"--{name} has {len(values)} values, and this log takes 1 or {axes}")
-
+    if args.config and (args.std or args.q):
+        raise ValueError("with --config, put std and q in the file")
+    plan = (
+        plan_from_config(args.config) if args.config else plan_for_log(args.log, args.std, args.q)
+    )
+    given, outputs = args.config or args.log, [p for p in (args.output, args.rows, args.plot) if p]
+    _check_paths([given, *(log.table.path for log in plan.logs)], outputs, args.plot)
     with all_or_none(outputs) as drafts:
-        std, q = args.std, args.q
-        if not (std and q):
+        if guessed := plan.guessed or any(source.guessed for source in plan.sources):
             with _progress("estimating noise", " passes") as bar:
-                std, q = estimate_noise(log, std, q, bar.update)
-            print(f"noise: --std {_listed(std)} --q {_listed(q)}")
-        kf = KalmanSAC(ConstantVelocity(log.dims, np.squeeze(q)))
-        with _progress("tracking", " steps", log.readings(np.squeeze(std))) as readings:
-            track = Track.gather(kf.motion, map(kf.step, readings))
-        if log.anchors is not None and track.std[-1, 0] > 1e20:
-            raise LogError(f"{args.log}: no ranges fix a position: that takes {log.dims} anchors")
+                plan = estimate_noise(plan, bar.update)
+        track = _follow(plan, args.smooth)
+        if report.unobserved(plan, track)[:, 0].all():
+            raise ValueError(f"{given}: the rows never fix a position; are there enough anchors?")
         if args.output:
-            write_table(log.estimates(track), drafts[args.output])
+            write_table(report.estimates(plan, track), drafts[args.output])
         if args.rows:
-            write_table(log.verdicts(track), drafts[args.rows])
+            write_table(report.verdicts(plan, track), drafts[args.rows])
         if args.plot:
-            from kalmansac.plot import draw
-
-            draw(log, track, args.log.name).savefig(drafts[args.plot], format=args.plot.suffix[1:])
-    print(_summary(log, track))
+            plot.draw(track, report.marks(plan, track), given.name).savefig(drafts[args.plot])
+    if guessed:
+        print("noise:", _as_settings(plan) if args.config else _as_options(plan))
+    print(report.summary(track))
     print(
         f"wrote {', '.join(map(str, outputs))}" if outputs else "add -o OUT.csv to save the track"
     )
 
 
-def _check_paths(log: Path, outputs: list[Path], plot: Path | None) -> None:
-    taken = {log.resolve(): "the log"}
+def _follow(plan: Plan, smooth: bool) -> Track:
+    kf = KalmanSAC(plan.motion, **plan.prior)
+    with _progress("tracking", " steps", list(batches(plan.messages()))) as steps:
+        estimates = (kf.step(*batch) for batch in steps)
+        track = Track.gather(plan.motion, list(estimates) if smooth else estimates)
+    return track.smooth() if smooth else track
+
+
+def _as_options(plan: Plan) -> str:
+    stds = np.hstack([source.sensor.std for source in plan.sources])
+    return f"--std {_listed(stds)} --q {_listed(vars(plan.motion.parts[0])['q'])}"
+
+
+def _as_settings(plan: Plan) -> str:
+    values = {f"motion: {key}": vars(plan.motion.parts[0])[key] for key in plan.guessed}
+    values |= {f"{sensor.name}: std": sensor.std for sensor, _, guessed in plan.sources if guessed}
+    return "; ".join(f"{key} = {np.array(value).tolist()}" for key, value in values.items())
+
+
+def _check_paths(inputs: list[Path], outputs: list[Path], plot: Path | None) -> None:
+    taken = {path.resolve(): "an input" for path in inputs}
     for path in outputs:
         if path.resolve() in taken:
             raise ValueError(f"writing {path} would overwrite {taken[path.resolve()]}")
@@ -103,31 +123,17 @@ def _positives(text: str) -> tuple[float, ...]:
     try:
         values = tuple(map(float, text.split(",")))
     except ValueError:
-        values = (math.nan,)
-    if not all(0 < value < math.inf for value in values):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+        values = (0.0,)
+    if not all(1e-30 < value < 1e30 for value in values):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number between 1e-30 and 1e30")
     return values
 
 
-def _listed(values: tuple[float, ...]) -> str:
-    return ",".join(f"{value:.15g}" for value in values)
+def _listed(values: Any) -> str:
+    return ",".join(f"{value:.15g}" for value in np.ravel(values))
 
 
 def _progress(task: str, unit: str, items: Any = None) -> Any:
     """A bar that appears only if the task is long, and writes little to a file."""
-    interval = 0.2 if sys.stderr.isatty() else 10.0
-    return tqdm(items, task, unit=unit, delay=2.0, mininterval=interval, leave=False)
-
-
-def _summary(log: Log, track: Track) -> str:
-    skipped = int(np.isnan(track.distances).sum())
-    outliers = len(log.t) - skipped - int(track.inliers.sum())
-    lost = int((track.status == Status.LOST).sum())
-    parts = [
-        f"{len(log.t)} rows in {len(track)} steps",
-        f"{outliers} outliers ({outliers / len(log.t):.1%})",
-        *([f"{skipped} rows skipped"] if skipped else []),
-        f"{track.resets[-1]} resets",
-        *([f"lost for {lost} steps"] if lost else []),
-    ]
-    return ", ".join(parts)
+    live = sys.stderr.isatty()
+    return tqdm(items, task, unit=unit, delay=2, mininterval=0.2 if live else 10, leave=not live)

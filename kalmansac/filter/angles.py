@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kalmansac._arrays import Floats, triangular
-from kalmansac._calculus import TURN, wrap
+from kalmansac._calculus import TURN, turns, wrap
 from kalmansac.filter.fusing import Result
 from kalmansac.filter.kernel.memory import pack, unpack
 from kalmansac.motion import Motion
@@ -17,7 +17,7 @@ _DOUBT_AFTER_A_JUMP = -4.0
 
 def periods(motion: Motion) -> Floats | None:
     """After how much each state wraps around, or 0; None if none does."""
-    return TURN * np.isin(motion.states, motion.angles) if motion.angles else None
+    return turns(motion.states, motion.angles) if motion.angles else None
 
 
 def rewind(result: Result, periods: Floats) -> None:

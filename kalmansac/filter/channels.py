@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints, frozen
-from kalmansac._calculus import TURN, wrap
+from kalmansac._calculus import turns, wrap
 from kalmansac.motion import Motion
 from kalmansac.sensors import Position, Reading, Sensor
+
+_IMPARTIAL = np.zeros(1)
 
 
 class Rows(NamedTuple):
@@ -19,6 +21,7 @@ class Rows(NamedTuple):
     z: Floats
     H: Floats
     std: Floats
+    favour: Floats
     sensor: Ints
 
 
@@ -28,6 +31,7 @@ class Part(NamedTuple):
     channel: Channel
     z: Floats  # (rows, d)
     context: Floats | None
+    favour: Floats  # (rows or 1,)
     std: Floats  # (rows or 1, d)
     decorrelate: Floats | None  # (rows, d, d): makes the components independent, if they are not
 
@@ -46,7 +50,7 @@ class Channel:
         self.columns = np.array([motion.states.index(name) for name in wanted])
         self.periods = np.asarray(sensor.periods, dtype=np.float64)
         if isinstance(sensor, Position) and not sensor.offset:  # it may be reading angles
-            self.periods = TURN * np.isin(self.names, motion.angles)
+            self.periods = turns(self.names, motion.angles)
         self._wraps = bool(self.periods.any())
         self.linear = sensor.is_linear(self.names) and not self._wraps
         self._states, self._slots = len(motion.states), np.array([slot])
@@ -68,24 +72,31 @@ class Channel:
             z = z.reshape(-1, d)
         if reading.ids is not None and len(reading.ids) != len(z):
             raise ValueError(f"ids has shape {reading.ids.shape}, expected ({len(z)},)")
+        favour = _IMPARTIAL if reading.favour is None else reading.favour.copy()
+        if not len(z):
+            return Part(self, z, reading.context, _IMPARTIAL, np.ones((1, d)), None)
         if reading.R is not None:
-            return Part(self, z, reading.context, *_factorise(reading.R, z))
+            return Part(self, z, reading.context, favour, *_factorise(reading.R, z))
         if not plain or self._plain_std is None or self._plain_std.shape[1] != d:
             given = np.asarray(self.sensor.std if plain else reading.std)
             std = _broadcast_std(given, z[:1] if plain else z, d)
             if not plain:
-                return Part(self, z, reading.context, std, None)
+                return Part(self, z, reading.context, favour, std, None)
             self._plain_std = std
-        return tuple.__new__(Part, (self, z, reading.context, self._plain_std, None))
+        return tuple.__new__(Part, (self, z, reading.context, favour, self._plain_std, None))
 
     def rows(self, part: Part, about: Floats) -> Rows:
         """The part's rows, linearised about each of these states unless they are linear."""
         z, (rows, d) = part.z[None], part.z.shape
         fixed = self.linear and part.context is None and part.decorrelate is None
         if fixed and self._plain_H is not None:
-            return tuple.__new__(Rows, (frozen(z), self._plain_H, part.std, self._slots))
+            return tuple.__new__(
+                Rows, (frozen(z), self._plain_H, part.std, part.favour, self._slots)
+            )
         if not rows:
-            return Rows(frozen(z), np.zeros((1, 1, d, self._states)), part.std, self._slots)
+            return Rows(
+                frozen(z), np.zeros((1, 1, d, self._states)), part.std, part.favour, self._slots
+            )
         about = about[:1] if self.linear else about
         own, biases = self.columns[: len(self.names)], self.columns[len(self.names) :]
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):  # such rows are skipped
@@ -106,7 +117,7 @@ class Channel:
                 z, H = np.where(known, mixed, np.nan), part.decorrelate @ H
         if fixed:
             self._plain_H = H
-        return Rows(frozen(np.ascontiguousarray(z)), H, part.std, self._slots)
+        return Rows(frozen(np.ascontiguousarray(z)), H, part.std, part.favour, self._slots)
 
 
 def stack(parts: Sequence[Part], about: Floats) -> Rows:
@@ -121,13 +132,14 @@ def stack(parts: Sequence[Part], about: Floats) -> Rows:
         np.full((views, total, d), np.nan),
         np.zeros((views, total, d, about.shape[1])),
         np.ones((total, d)),
+        np.zeros(total),
         np.zeros(total, np.int64),
     )
     start = 0
-    for z, H, std, sensor in blocks:
+    for z, H, std, favour, sensor in blocks:
         span, components = slice(start, start + z.shape[1]), slice(z.shape[2])
         rows.z[:, span, components], rows.H[:, span, components] = z, H
-        rows.std[span, components], rows.sensor[span] = std, sensor
+        rows.std[span, components], rows.favour[span], rows.sensor[span] = std, favour, sensor
         start = span.stop
     frozen(rows.z)  # like a reading's own z, so that the kernel has one signature
     return rows
@@ -151,6 +163,8 @@ def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
     rows, d = z.shape
     if d == 1 and R.shape in ((), (1,), (rows,), (rows, 1)):
         R = R.reshape(-1, 1, 1)
+    elif R.ndim == 0:
+        R = np.diag(np.full(d, R))
     if R.shape not in ((d, d), (1, d, d), (rows, d, d)):
         raise ValueError(f"R has shape {R.shape}, expected {(d, d)} or {(rows, d, d)}")
     R = np.broadcast_to(R, (rows, d, d))

@@ -19,7 +19,7 @@ from kalmansac._files import all_or_none
 from kalmansac.filter.kernel.bank import DROPPED, MARK, SCALE, TRACK
 from kalmansac.filter.kernel.learning import SENSOR
 from kalmansac.filter.kernel.memory import pack, unpack
-from kalmansac.filter.state import MOST_SENSORS, Scouting, Sighting, State, Status
+from kalmansac.filter.state import MOST_SENSORS, Lookout, Sighting, State, Status
 from kalmansac.motion import Combined, Motion, Nonlinear
 
 FORMAT = 1
@@ -36,7 +36,7 @@ _PLAIN = {
 
 
 def save(path: Path, motion: Motion, state: State) -> None:
-    backlog, memory = state.scouting.backlog, unpack(state.memory)
+    backlog, memory = state.lookout.backlog, unpack(state.memory)
     header = {
         "format": FORMAT,
         "motion": _describe(motion),
@@ -44,9 +44,10 @@ def save(path: Path, motion: Motion, state: State) -> None:
         "t": state.t,
         "status": state.status,
         "sensors": state.sensors,
+        "unknown": state.unknown,
         "periods": None if state.periods is None else state.periods.tolist(),
         "backlog": [(entry.t, entry.name) for entry in backlog],
-        "scouting": state.scouting[1:],
+        "lookout": state.lookout[1:],
         **{name: kind(getattr(state, name)) for name, kind in _PLAIN.items()},
     }
     arrays = {"header": np.array(json.dumps(header)), "control": state.control}
@@ -128,9 +129,10 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any]) -> State:
         status=Status(header["status"]),
         control=arrays["control"].astype(np.float64).reshape(-1),
         sensors=tuple(header["sensors"]),
+        unknown={name: float(std) for name, std in header["unknown"].items()},
         channels={},
         periods=None if header["periods"] is None else np.reshape(header["periods"], n),
-        scouting=Scouting(backlog, *map(int, header["scouting"])),
+        lookout=Lookout(backlog, *map(int, header["lookout"])),
         **plain,
     )
 

@@ -39,7 +39,7 @@ class Estimate:
     __slots__ = ("_move", "_readings", "_result", "_state")
 
     def __init__(
-        self, state: State, readings: tuple[Reading, ...], move: Transition, result: Result
+        self, state: State, readings: tuple[Reading, ...], move: Transition | None, result: Result
     ) -> None:
         self._state, self._readings, self._move, self._result = state, readings, move, result
 

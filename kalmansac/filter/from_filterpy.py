@@ -40,7 +40,7 @@ def robust_update(
     R = floats("R", kf.R if R is None else R)
     H = None if Hx else floats("H", kf.H if H is None else H)
     d = kf.dim_z if H is None else H.shape[-2] if H.ndim > 1 else 1
-    rows, R = _rows(z, d), R * np.eye(d) if R.ndim == 0 else R
+    rows = _rows(z, d)
     if each is not None and len(each) != len(rows):
         raise ValueError(f"each has {len(each)} entries, and z has {len(rows)} rows")
 

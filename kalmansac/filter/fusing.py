@@ -40,14 +40,14 @@ def fuse(
     hint: Floats = _NO_HINT,
 ) -> Result:
     """One step from `memory`. The same arguments always give the same result."""
-    z, H, std, slots = rows
+    z, H, std, favour, slots = rows
     n = move.F.shape[1]
     x, P, inliers = np.empty(n), np.empty((n, n)), np.empty(z.shape[1], np.bool_)
     while True:
         words = _scratch.words
         try:
             found = step(
-                words, memory, *move, z, H, std, slots, hint, seed, reacquire, x, P, inliers
+                words, memory, *move, z, H, std, favour, slots, hint, seed, reacquire, x, P, inliers
             )
         except MemoryError:
             _scratch.words = np.empty(4 * len(words))

@@ -16,7 +16,7 @@ from kalmansac._arrays import Floats, Ints
 from kalmansac._calculus import wrap
 from kalmansac.filter.channels import Channel, Part
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.state import Scouting, Sighting, State
+from kalmansac.filter.state import Lookout, Sighting, State
 from kalmansac.motion import Motion
 
 _BACKLOG = 16
@@ -30,20 +30,20 @@ class Hint(NamedTuple):
     std: Floats  # 0 for the states of which it says nothing
 
 
-def remember(scouting: Scouting, parts: Sequence[Part], t: float) -> Scouting:
+def remember(lookout: Lookout, parts: Sequence[Part], t: float) -> Lookout:
     """Keep the latest nonlinear rows: anchors that are polled in turn fix nothing one by one."""
     new = tuple(
         Sighting(t, part.channel.sensor.name, part.z, part.context, part.std)
         for part in parts
         if len(part.z) and not part.channel.linear
     )
-    return scouting._replace(backlog=(scouting.backlog + new)[-max(_BACKLOG, len(new)) :])
+    return lookout._replace(backlog=(lookout.backlog + new)[-max(_BACKLOG, len(new)) :])
 
 
 def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint | None:
     """From the sensor's latest time if that has rows to spare, and else from several times."""
     sensor, own = channel.sensor, channel.columns[: len(channel.names)]
-    recent = [entry for entry in reversed(state.scouting.backlog) if entry.name == sensor.name]
+    recent = [entry for entry in reversed(state.lookout.backlog) if entry.name == sensor.name]
     recent = [entry for entry in recent if (entry.context is None) == (recent[0].context is None)]
     if not recent:
         return None

@@ -19,16 +19,18 @@ _PASSES = 4
 # A linearisation holds if it predicts every row to within this many deviations.
 _TOLERANCE = 0.2
 _LONGEST_PAUSE = 64
+# Within this many deviations, the rows of a sensor that is not `curved` stay linear.
+_REMOTE = 300.0
 
 
 def fuse_nonlinear(
     state: State, motion: Motion, move: Transition, parts: Sequence[Part]
 ) -> tuple[State, Result]:
-    """The step's result, and the state with its scouting brought up to date."""
+    """The step's result, and the state with its lookout brought up to date."""
     predicted = move.apply(unpack(state.memory)["means"])
     result = _iterate(state, move, parts, predicted)
-    scouting, found = state.scouting, result.findings
-    due = found.weak or state.steps >= scouting.due
+    lookout, found = state.lookout, result.findings
+    due = found.weak or state.steps >= lookout.due
     if not (state.reacquire and found.accepted < found.usable and due):
         return state, result
     hint = _look_elsewhere(state, motion, parts, result)
@@ -36,18 +38,19 @@ def fuse_nonlinear(
         points = np.vstack([predicted, hint.mean, hint.mean])  # for the jump and the swerve
         result = _iterate(state, move, parts, points, np.array(hint))
     # Ask less and less often while the sensors only confirm the track.
-    pause = 1 if hint else min(2 * scouting.pause, _LONGEST_PAUSE)
-    return state._replace(scouting=scouting._replace(due=state.steps + pause, pause=pause)), result
+    pause = 1 if hint else min(2 * lookout.pause, _LONGEST_PAUSE)
+    return state._replace(lookout=lookout._replace(due=state.steps + pause, pause=pause)), result
 
 
 def _look_elsewhere(
     state: State, motion: Motion, parts: Sequence[Part], result: Result
 ) -> Hint | None:
     """Rows linearised about the track cannot show a target far from it, so ask their sensor."""
-    verdicts = np.split(result.inliers, np.cumsum([len(part.z) for part in parts]))
-    for part, inliers in zip(parts, verdicts, strict=False):
-        channel = part.channel
-        if channel.linear or (inliers.all() if channel.sensor.curved else inliers.any()):
+    distances, end = unpack(result.memory)["distances"], 0
+    for part in parts:
+        channel, rows = part.channel, slice(end, end := end + len(part.z))
+        near = not channel.sensor.curved and 2 * np.sum(distances[rows] > _REMOTE) < len(part.z)
+        if channel.linear or result.inliers[rows].all() or near:
             continue
         if (hint := locate(state, motion, channel, result.x)) is not None:
             offset = wrap(hint.mean - result.x, 0.0 if state.periods is None else state.periods)

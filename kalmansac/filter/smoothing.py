@@ -48,8 +48,8 @@ def smooth(estimates: Sequence[Estimate]) -> Smoothed:
         P[k] = leftover[k] + gains[k] @ P[k + 1] @ gains[k].T
     x, P = wrap(x, periods), (P + P.mT) / 2
     distances = [_distances(estimate, state) for estimate, state in zip(estimates, x, strict=True)]
-    placed = np.array([estimate._state.placed for estimate in estimates])
-    jumps = placed[:-1] & ~line.linked[1:] & _apart(line, predicted, x, P, periods)
+    moved = np.array([estimate._move is not None for estimate in estimates])
+    jumps = moved[1:] & ~line.linked[1:] & _apart(line, predicted, x, P, periods)
     status = list(map(_status, estimates, line.inliers, distances))
     return Smoothed(
         x,
@@ -63,18 +63,20 @@ def smooth(estimates: Sequence[Estimate]) -> Smoothed:
 
 def _trace(estimates: Sequence[Estimate]) -> _Lineage:
     steps, n = len(estimates), len(estimates[0].x)
-    width = max(estimate._move.noise.shape[2] for estimate in estimates)
-    means, drift, linked = np.empty((steps, n)), np.empty((steps, n)), np.zeros(steps, bool)
-    roots, F, noise = np.empty((steps, n, n)), np.empty((steps, n, n)), np.zeros((steps, n, width))
+    width = max((e._move.noise.shape[2] for e in estimates if e._move), default=0)
+    means, drift, linked = np.empty((steps, n)), np.zeros((steps, n)), np.zeros(steps, bool)
+    roots, F, noise = np.empty((steps, n, n)), np.zeros((steps, n, n)), np.zeros((steps, n, width))
     inliers, ancestor = [], 0
     for k in reversed(range(steps)):
         memory, move = unpack(estimates[k]._state.memory), estimates[k]._move
         means[k], roots[k] = memory["means"][ancestor], memory["roots"][ancestor]
         inliers.append(memory["shares"][ancestor] > 0.5)
         origin = memory["marks"]["origin"][ancestor]
-        linked[k] = origin >= 0 and k > 0 and estimates[k - 1]._state.placed
+        linked[k] = origin >= 0 and move is not None
         # Before a jump, the leader of that time is the best account.
         ancestor = origin if linked[k] else 0
+        if move is None:  # states were given their first prior here
+            continue
         view = min(ancestor, len(move.F) - 1)
         F[k], drift[k] = move.F[view], move.drift[view]
         noise[k, :, : move.noise.shape[2]] = move.noise[view]
@@ -113,7 +115,7 @@ def _distances(estimate: Estimate, x: Floats) -> Floats:
         return estimate.distances
     channels = estimate._state.channels
     parts = [channels[reading.sensor.name].check(reading) for reading in estimate.readings]
-    z, H, std, _ = stack(parts, x[None])
+    z, H, std, *_ = stack(parts, x[None])
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.where(np.isfinite(z[0]), (z[0] - H[0] @ x) / std, 0.0).clip(-1e100, 1e100)
     return np.where(skipped, np.nan, np.linalg.norm(np.nan_to_num(errors), axis=1))

@@ -1,10 +1,10 @@
-"""The first prior of a filter that was given none, made from its first rows."""
+"""A prior for states that were given none, made from the first rows that observe them."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from kalmansac._arrays import Floats
+from kalmansac._arrays import Floats, Mask, triangular
 from kalmansac.filter import angles
 from kalmansac.filter.channels import Part, stack
 from kalmansac.filter.kernel.memory import unpack
@@ -12,42 +12,69 @@ from kalmansac.filter.locating import locate
 from kalmansac.filter.state import State, restart
 from kalmansac.motion import Motion
 
-# A state that nothing has observed is this much wider than the noise of the first rows. Any
-# wider, and its covariance would round away the states that are known.
+UNKNOWN = 1e30  # the deviation of a state before there is any data to scale it by
+# Once there is, an unknown state is this much wider than the noise of the first rows. Any wider,
+# and its covariance would round away the states that are known.
 _VAST = 1e6
+# A value of more deviations than this cannot be stored to within its noise: it is a placeholder.
+_LARGEST = 1e14
 
 
-def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[Part]]:
-    """The state with its first prior; or, if these rows cannot give one, the rows blanked."""
-    mean = unpack(state.memory)["means"][0].copy()
-    std = _cover_linear_rows([part for part in parts if part.channel.linear], mean)
-    vast = np.fmax.reduce(std, initial=0.0)
-    for channel in dict.fromkeys(part.channel for part in parts if not part.channel.linear):
-        if (hint := locate(state, motion, channel, mean)) is not None:
-            fixed = hint.std > 0
-            mean[fixed], std[fixed] = hint.mean[fixed], hint.std[fixed]
-            vast = max(vast, _VAST * hint.std[fixed].min())
-    if not vast:
-        return state, [part._replace(z=part.z * np.nan) for part in parts]
-    for name, first in motion.first_stds.items():
-        j = motion.states.index(name)
-        std[j] = first if np.isnan(std[j]) else std[j]
-    memory = restart(state.memory, mean, np.diag(np.nan_to_num(std, nan=vast)), 0 * mean)
-    return state._replace(memory=angles.split_unknown(memory, motion), placed=True), parts
+def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[Part], bool]:
+    """Centre the unknown states on these rows. The flag says whether that changed the bank.
+
+    Rows that cannot be used yet come back blank.
+    """
+    memory = unpack(state.memory)
+    mean, root = memory["means"][0].copy(), memory["roots"][0].copy()
+    widths, first = (
+        np.linalg.norm(root, axis=1),
+        np.array([state.unknown.get(name, np.inf) for name in motion.states]),
+    )
+    # A velocity becomes known without ever being read.
+    unknown = widths > np.minimum(first, UNKNOWN) / 1e3
+    centre = mean.copy()
+    std = _cover_linear_rows([part for part in parts if part.channel.linear], centre, unknown)
+    vast, usable = np.fmax.reduce(std, initial=0.0), []
+    for part in parts:
+        channel, hint = part.channel, None
+        own = unknown[channel.columns[: len(channel.names)]]
+        if not channel.linear and own.any() and (hint := locate(state, motion, channel, centre)):
+            fixed = (hint.std > 0) & unknown
+            centre[fixed], std[fixed] = hint.mean[fixed], hint.std[fixed]
+            vast = max(vast, _VAST * hint.std[hint.std > 0].min())
+        unplaced = np.isnan(std[channel.columns[: len(own)]]) & own
+        blind = unplaced.all() or not (state.placed or vast)
+        usable.append(part._replace(z=part.z * np.nan) if blind else part)
+
+    placed = ~np.isnan(std)
+    if placed.any():
+        for j in np.flatnonzero(~placed & (widths > UNKNOWN / 1e3)):
+            std[j] = first[j] = motion.first_stds.get(motion.states[j], vast)
+            unknown[j] = motion.states[j] not in motion.first_stds
+        changed = ~np.isnan(std)
+        root[changed] = 0.0
+        root = triangular(np.hstack([root, np.diag(np.nan_to_num(std))]))
+        block = restart(state.memory, centre, root, memory["shift"])
+        state = state._replace(memory=angles.split_unknown(block, motion), placed=True)
+    left = {
+        motion.states[j]: float(min(first[j], UNKNOWN)) for j in np.flatnonzero(unknown & ~placed)
+    }
+    return state._replace(unknown=left), usable, bool(placed.any())
 
 
-def _cover_linear_rows(parts: list[Part], mean: Floats) -> Floats:
-    """Move `mean` among the rows, and return deviations that reach them: NaN where unobserved."""
+def _cover_linear_rows(parts: list[Part], mean: Floats, unknown: Mask) -> Floats:
+    """Move the unknown states among the rows, and return deviations that reach them, or NaN."""
     std = np.full(len(mean), np.nan)
-    z, H, noise, _ = stack(parts, mean[None])
-    known = np.isfinite(z[0]) & (noise < 1e150)
+    z, H, noise, *_ = stack(parts, mean[None])
+    known = (np.abs(z[0]) / _LARGEST < noise) & (noise < 1e150)
     if not known.any():
         return std
     noise = np.broadcast_to(noise, known.shape)[known]
     slopes = np.broadcast_to(H[0], (*known.shape, len(mean)))[known] / noise[:, None]
-    errors = np.clip(z[0][known], -1e100, 1e100) / noise - slopes @ mean
-    alone = np.count_nonzero(slopes, axis=1) == 1
-    for j in np.flatnonzero(slopes.any(axis=0)):
+    errors = z[0][known] / noise - slopes @ mean
+    alone = np.count_nonzero(slopes[:, unknown], axis=1) == 1
+    for j in np.flatnonzero(slopes.any(axis=0) & unknown):
         if (direct := alone & (slopes[:, j] != 0)).any():
             shift = np.quantile(errors[direct] / slopes[direct, j], 0.5, method="lower")
             mean[j] += shift

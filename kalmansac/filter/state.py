@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac._calculus import TURN
+from kalmansac._calculus import turns
 from kalmansac.filter.channels import Channel
 from kalmansac.filter.fusing import Result
 from kalmansac.filter.kernel.bank import SCALE
-from kalmansac.filter.kernel.learning import FIRST_DOF, SENSOR
+from kalmansac.filter.kernel.learning import FIRST_DOF, SENSOR, reading_long
 from kalmansac.filter.kernel.memory import pack, unpack
 from kalmansac.motion.base import Motion
 from kalmansac.sensors import Heading, Sensor
@@ -41,7 +41,7 @@ class Sighting(NamedTuple):
     std: Floats
 
 
-class Scouting(NamedTuple):
+class Lookout(NamedTuple):
     """When to ask a nonlinear sensor where it alone puts the target, and from what rows."""
 
     backlog: tuple[Sighting, ...] = ()
@@ -60,11 +60,12 @@ class State(NamedTuple):
     rejections: int  # steps with data since a row was last accepted
     # A step changes the above, and usually none of these:
     placed: bool  # whether `memory` holds a prior, and not just a placeholder for one
+    unknown: dict[str, float]  # the states that have had no prior, with their vast deviations
     reacquire: bool
     sensors: tuple[str, ...]  # their names, in the order of their slots
     channels: dict[str, Channel]  # for those heard since this filter was made or loaded
     periods: Floats | None  # after which each state wraps around, if any does
-    scouting: Scouting
+    lookout: Lookout
 
 
 def follow(state: State, t: float, control: Floats, result: Result, listened: bool) -> State:
@@ -130,14 +131,14 @@ def enrol(state: State, sensor: Sensor, motion: Motion, busy: set[str]) -> State
         names[slot], sensors[slot] = sensor.name, np.zeros((), SENSOR)
     if sensor.name not in state.sensors or sensor.trusted:
         scales[:, slot] = (1.0, FIRST_DOF)
+    if sensor.name not in state.sensors and sensor.reads_long:
+        sensors["sure"][slot] = sensors["draft"][slot] = reading_long()
     sensors["trusted"][slot] = sensor.trusted
     sensors["exclusive"][slot] = getattr(sensor, "exclusive", False)
     channel = channels[sensor.name] = Channel(sensor, slot, motion)
     periods = state.periods
     if isinstance(sensor, Heading):  # what it reads is an angle, whatever the motion says
-        periods = np.maximum(
-            TURN * np.isin(motion.states, channel.names), 0 if periods is None else periods
-        )
+        periods = np.maximum(turns(motion.states, channel.names), 0 if periods is None else periods)
     kept = {name: old[name] for name in ("means", "roots", "marks", "shift")}
     memory = pack(scales=scales, sensors=sensors, **kept)
     return state._replace(memory=memory, sensors=tuple(names), channels=channels, periods=periods)

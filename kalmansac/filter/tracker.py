@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -22,19 +21,17 @@ from kalmansac._arrays import (
     timestamp,
 )
 from kalmansac.filter import angles, checkpoint, locating, starting
-from kalmansac.filter.channels import stack
+from kalmansac.filter.channels import Part, stack
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import fuse
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.nonlinear import fuse_nonlinear
-from kalmansac.filter.state import Scouting, State, Status, blank, enrol, follow, restart
+from kalmansac.filter.state import Lookout, State, Status, blank, enrol, follow, restart
 from kalmansac.filter.track import Track
 from kalmansac.motion.base import Control, Motion, Transition
-from kalmansac.sensors import Reading
+from kalmansac.sensors import Reading, Sensor
 
 Message = Reading | Control
-
-_UNKNOWN = 1e30  # the deviation of a state before there is any data to scale it by
 
 
 class KalmanSAC:
@@ -56,25 +53,27 @@ class KalmanSAC:
             raise ValueError("P0 needs x0")
         n = len(motion.states)
         mean = np.zeros(n) if x0 is None else shaped("x0", finite("x0", x0), (n,))
-        root = _UNKNOWN * np.eye(n) if P0 is None else _root("P0", P0, n)
+        root = _root("P0", np.inf if P0 is None else P0, n)
+        unknown = _unknown_states(motion, root)
         self._motion = motion
         self._state = State(
             t=None if t0 is None else timestamp("t0", t0),
             memory=blank(mean, root)
-            if P0 is None
+            if unknown
             else angles.split_unknown(blank(mean, root), motion),
-            status=Status.STARTING if P0 is None else Status.COASTING,
+            status=Status.STARTING if unknown else Status.COASTING,
             control=np.zeros(motion.inputs),
             seed=seed_of(rng),
             steps=0,
             resets=0,
             rejections=0,
-            placed=P0 is not None,
+            placed=len(unknown) < n,
+            unknown=unknown,
             reacquire=bool(reacquire),
             sensors=(),
             channels={},
             periods=angles.periods(motion),
-            scouting=Scouting(),
+            lookout=Lookout(),
         )
         self._last_move: tuple[float, Floats, Transition] | None = None
         self._still = Transition(np.eye(n)[None], np.zeros((1, n)), np.zeros((1, n, n)))
@@ -110,10 +109,11 @@ class KalmanSAC:
         state, n = self._state, len(self._motion.states)
         mean = shaped("x", finite("x", x), (n,))
         shift = mean - unpack(state.memory)["means"][0]
-        memory = restart(state.memory, mean, _root("P", P, n), shift)
+        memory = restart(state.memory, mean, root := _root("P", P, n), shift)
         self._state = state._replace(
             memory=angles.split_unknown(memory, self._motion),
             placed=True,
+            unknown=_unknown_states(self._motion, root),
             status=Status.COASTING,
             resets=state.resets + 1,
             rejections=0,
@@ -145,8 +145,7 @@ class KalmanSAC:
             sensor = message.sensor
             channel = state.channels.get(sensor.name)
             if channel is None or (channel.sensor is not sensor and channel.sensor != sensor):
-                busy = {m.sensor.name for m in messages if isinstance(m, Reading)}
-                state = enrol(state, sensor, self._motion, busy)
+                state = enrol(state, sensor, self._motion, _names_in_use(messages))
                 channel = state.channels[sensor.name]
             readings.append(message)
             parts.append(channel.check(message))
@@ -154,9 +153,12 @@ class KalmanSAC:
 
         move = self._move(state, dt) if state.placed and dt else self._still
         if not linear:
-            state = state._replace(scouting=locating.remember(state.scouting, parts, t))
-        if not state.placed:
-            state, parts = starting.place(state, self._motion, parts)
+            state = state._replace(lookout=locating.remember(state.lookout, parts, t))
+        link: Transition | None = move if state.placed else None
+        if state.unknown and any(
+            not state.unknown.keys().isdisjoint(p.channel.names) for p in parts
+        ):
+            state, parts, move, link = self._place(state, parts, move)
         if linear:
             rows = stack(parts, self._still.drift)
             result = fuse(state.memory, move, rows, state.seed, state.reacquire)
@@ -172,7 +174,19 @@ class KalmanSAC:
                     memory=angles.doubt_after_jump(result.memory, self._motion, observed)
                 )
         state = follow(state, t, control, result, bool(readings) or not messages)
-        return state, Estimate(state, tuple(readings), move, result)
+        return state, Estimate(state, tuple(readings), link, result)
+
+    def _place(
+        self, state: State, parts: list[Part], move: Transition
+    ) -> tuple[State, list[Part], Transition, Transition | None]:
+        """As `starting.place`, at the new time: also the move left to make, and the link back."""
+        ahead = fuse(state.memory, move, stack([], move.drift), state.seed, state.reacquire)
+        placed, parts, changed = starting.place(
+            state._replace(memory=ahead.memory), self._motion, parts
+        )
+        if changed:
+            return placed, parts, self._still, None
+        return state._replace(unknown=placed.unknown), parts, move, move if state.placed else None
 
     def _move(self, state: State, dt: float) -> Transition:
         if not self._motion.linear:
@@ -186,27 +200,40 @@ class KalmanSAC:
 
 def batches(messages: Iterable[Message]) -> Iterable[tuple[Message, ...]]:
     """The messages in order of time, those of one time together."""
-    time = attrgetter("t")
-    return (tuple(batch) for _, batch in itertools.groupby(sorted(messages, key=time), time))
+    return (tuple(batch) for _, batch in itertools.groupby(sorted(messages, key=_time), _time))
+
+
+def _names_in_use(messages: Sequence[Message]) -> set[str]:
+    sensors: dict[str, Sensor] = {}
+    for sensor in (message.sensor for message in messages if isinstance(message, Reading)):
+        if sensors.setdefault(sensor.name, sensor) != sensor:
+            raise ValueError(f"two different sensors of one step are both named {sensor.name!r}")
+    return set(sensors)
+
+
+def _time(message: Message) -> float:
+    if not isinstance(message, (Reading, Control)):
+        raise TypeError(
+            f"expected sensor.reading(t, z) or motion.control(t, u), not {type(message).__name__}"
+        )
+    return message.t
 
 
 def _common_time(messages: Sequence[Message]) -> float:
     if not messages:
         raise TypeError("step needs a reading or a control; forecast(t) only predicts")
-    for message in messages:
-        if not isinstance(message, (Reading, Control)):
-            raise TypeError(
-                f"step takes sensor.reading(t, z) or motion.control(t, u), "
-                f"not {type(message).__name__}"
-            )
-        if message.t != messages[0].t:
-            raise ValueError(f"one step has one time, got {messages[0].t} and {message.t}")
-    return messages[0].t
+    t = _time(messages[0])
+    for message in messages[1:]:
+        if _time(message) != t:
+            raise ValueError(f"one step has one time, got {t} and {message.t}")
+    return t
 
 
 def _root(name: str, P: ArrayLike, n: int) -> Floats:
-    """From a covariance, its diagonal or one variance. Any may be infinite."""
-    matrix = np.minimum(floats(name, P), _UNKNOWN**2)
-    if matrix.shape in ((), (n,)):
-        matrix = np.diag(np.broadcast_to(matrix, n))
-    return covariance_root(name, matrix, n)
+    """Any variance may be infinite."""
+    return covariance_root(name, np.minimum(floats(name, P), starting.UNKNOWN**2), n)
+
+
+def _unknown_states(motion: Motion, root: Floats) -> dict[str, float]:
+    vast = np.linalg.norm(root, axis=1) > starting.UNKNOWN / 2
+    return {name: starting.UNKNOWN for name in itertools.compress(motion.states, vast)}

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac.filter.tracker import KalmanSAC, Message, batches
-from kalmansac.motion import Motion
+from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading
 
 # A longer log is judged on this many evenly spaced stretches, so tuning takes bounded time.
@@ -19,6 +19,7 @@ _STRETCHES, _STRETCH = 5, 240
 # The search moves by these factors in deviation, coarse to fine.
 _FACTORS = (10.0, 3.0, 1.6, 1.25)
 _MOST_MOVES = 6
+_FURTHEST = 1001.0
 # A receiver that smooths its own output looks almost noiseless, and likelihood alone would believe
 # it. Too little noise does more harm than too much, so each step pays this for each unit of log
 # deviation. Where the log does determine the noise, that raises it by a few per cent.
@@ -39,60 +40,84 @@ class Tuning(NamedTuple):
 
 
 def tune(
-    motion: Motion,
-    readings: Iterable[Message],
-    *,
-    q: bool = True,
-    std: bool = True,
-    progress: Callable[[], None] | None = None,
+    motion: Motion, readings: Iterable[Message], *, q: bool = True, std: bool = True
 ) -> Tuning:
     """Scale the process noise and each sensor's noise so that they best explain a log.
 
     The values given are the starting guess, which may be a hundred times off. `q=False` or
-    `std=False` keeps that one as it is. `progress` is called after each pass over the log.
+    `std=False` keeps that one as it is.
     """
     messages = list(readings)
     names = list(dict.fromkeys(m.sensor.name for m in messages if isinstance(m, Reading)))
-    stretches = _sample(list(batches(messages)))
-    steps = sum(len({message.t for message in stretch}) for stretch in stretches)
+    factors, scales = likeliest(
+        lambda f: motion.scaled(f.prod()), int(q), messages, names if std else []
+    )
+    q_factor, scales = float(factors.prod()), dict.fromkeys(names, 1.0) | scales
+    return Tuning(motion.scaled(q_factor), _rescale(messages, scales), q_factor, scales)
 
-    def likelihood(logs: Floats) -> float:
-        factors = dict(zip(names, np.exp(logs[1:]), strict=True))
-        model = motion.scaled(math.exp(2 * logs[0]))
-        total = sum(_log_likelihood(model, _rescale(stretch, factors)) for stretch in stretches)
-        if progress:
-            progress()
-        return total + steps * (
-            _CAUTION_Q * logs[0] + _CAUTION_STD * logs[1:].sum() / max(len(names), 1)
+
+def likeliest(
+    motion: Callable[[Floats], Motion],
+    noises: int,
+    messages: list[Message],
+    names: Sequence[str],
+    progress: Callable[[], None] = lambda: None,
+) -> tuple[Floats, dict[str, float]]:
+    """Factors for the variances of so many `noises` of a motion, and for the named deviations."""
+    stretches = _sample(list(batches(_without_repeats(messages))))
+    steps = sum(len({m.t for m in stretch if isinstance(m, Reading)}) for stretch in stretches)
+    caution = np.array([_CAUTION_Q] * noises + [_CAUTION_STD / len(names) for _ in names])
+
+    def split(logs: Floats) -> tuple[Floats, dict[str, float]]:
+        return np.exp(2 * logs[:noises]), dict(
+            zip(names, np.exp(logs[noises:]).tolist(), strict=True)
         )
 
-    logs = _climb(likelihood, [q] + [std] * len(names))
-    q_factor, factors = (
-        math.exp(2 * logs[0]),
-        dict(zip(names, np.exp(logs[1:]).tolist(), strict=True)),
-    )
-    return Tuning(motion.scaled(q_factor), _rescale(messages, factors), q_factor, factors)
+    def likelihood(logs: Floats) -> float:
+        factors, scales = split(logs)
+        model = motion(factors)
+        total = sum(_log_likelihood(KalmanSAC(model), _rescale(part, scales)) for part in stretches)
+        progress()
+        return total + steps * float(caution @ logs)
+
+    return split(_climb(likelihood, len(caution)))
+
+
+def _without_repeats(messages: list[Message]) -> Iterator[Message]:
+    """A value that is frozen, held or logged twice would make any noise look too large."""
+    last: dict[str, Floats] = {}
+    for message in (message for batch in batches(messages) for message in batch):
+        if isinstance(message, Reading):
+            if np.array_equal(message.z, last.get(message.sensor.name, np.nan)):
+                continue
+            last[message.sensor.name] = message.z
+        yield message
 
 
 def _sample(steps: Sequence[tuple[Message, ...]]) -> list[list[Message]]:
-    if len(steps) <= _STRETCHES * _STRETCH:
+    read = [k for k, step in enumerate(steps) if any(isinstance(m, Reading) for m in step)]
+    if len(read) <= _STRETCHES * _STRETCH:
         return [[message for step in steps for message in step]]
-    starts = np.linspace(0, len(steps) - _STRETCH, _STRETCHES).astype(int)
-    return [[m for step in steps[start : start + _STRETCH] for m in step] for start in starts]
+    stretches = []
+    for first in np.linspace(0, len(read) - _STRETCH, _STRETCHES).astype(int):
+        start, end = read[first], read[first + _STRETCH - 1] + 1
+        earlier = (m for k in reversed(range(start)) for m in reversed(steps[k]))
+        in_force = itertools.islice((m for m in earlier if isinstance(m, Control)), 1)
+        stretches.append([*in_force, *(message for step in steps[start:end] for message in step)])
+    return stretches
 
 
-def _log_likelihood(motion: Motion, messages: list[Message]) -> float:
-    kf = KalmanSAC(motion)
+def _log_likelihood(kf: KalmanSAC, messages: list[Message]) -> float:
     estimates = [kf.step(*batch) for batch in batches(messages)]
     # While the prior is vast, the density says only how vast it was made.
-    total = math.fsum(e.log_likelihood for e in estimates[len(motion.states) :])
+    total = math.fsum(e.log_likelihood for e in estimates[len(kf.motion.states) :])
     return total - _RESET_COST * estimates[-1].resets if estimates else 0.0
 
 
 def _rescale(messages: list[Message], factors: dict[str, float]) -> list[Message]:
     sensors, scaled = {}, []
     for message in messages:
-        if isinstance(message, Reading):
+        if isinstance(message, Reading) and message.sensor.name in factors:
             sensor, factor = message.sensor, factors[message.sensor.name]
             if sensor not in sensors:
                 sensors[sensor] = sensor.scaled(factor)
@@ -103,14 +128,16 @@ def _rescale(messages: list[Message], factors: dict[str, float]) -> list[Message
     return scaled
 
 
-def _climb(height: Callable[[Floats], float], free: Sequence[bool]) -> Floats:
+def _climb(height: Callable[[Floats], float], count: int) -> Floats:
     """A compass search from zero. Verdicts flip, so the likelihood is too rough for gradients."""
-    directions = list(np.eye(len(free))[np.array(free)])
+    directions = list(np.eye(count))
     if len(directions) > 1:
-        directions.append(sum(directions))  # all too large or too small together
-    point, known = np.zeros(len(free)), dict[bytes, float]()
+        directions.append(np.ones(count))  # all too large or too small together
+    point, known = np.zeros(count), dict[bytes, float]()
 
     def at(candidate: Floats) -> float:
+        if np.abs(candidate).max() > math.log(_FURTHEST):
+            return -math.inf
         key = (candidate.round(6) + 0.0).tobytes()
         if key not in known:
             known[key] = height(candidate)

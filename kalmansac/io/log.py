@@ -1,124 +1,154 @@
-"""A log of positions, fixes or ranges as readings, and a track as a table in the log's terms."""
+"""A table's rows as the readings of one kind of sensor."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
+from kalmansac import sensors
 from kalmansac._arrays import Floats, Ints
-from kalmansac.filter.track import Track
-from kalmansac.io.geodesy import Map
-from kalmansac.io.table import LogError, Table, complaint
-from kalmansac.sensors import Position, Range, Reading
+from kalmansac.io.frames import Frame, Map
+from kalmansac.io.table import Table
+from kalmansac.sensors import Reading, Sensor
 
+_SATELLITE = ("sat_x", "sat_y", "sat_z")
+_LANDMARK = ("landmark_x", "landmark_y")
+# For each kind of sensor: the columns of its rows, and those of each argument of its `reading`.
+# A name that ends in "?" may be absent.
+COLUMNS: dict[type[Sensor], tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] = {
+    sensors.Position: (("x", "y?", "z?"), {}),
+    sensors.Velocity: (("vx", "vy?", "vz?"), {}),
+    sensors.Heading: (("heading",), {}),
+    sensors.Linear: (("value", "value2?", "value3?"), {}),
+    sensors.Range: (("range",), {"anchors": ("anchor_x", "anchor_y", "anchor_z?")}),
+    sensors.Bearing: (("bearing",), {"landmarks": _LANDMARK}),
+    sensors.RangeBearing: (("range", "bearing"), {"landmarks": _LANDMARK}),
+    sensors.Doppler: (("range_rate",), {"directions": ("azimuth",)}),
+    sensors.Pseudorange: (("pseudorange",), {"satellites": _SATELLITE, "cn0": ("cn0?",)}),
+    sensors.RangeRate: (
+        ("range_rate",),
+        {"satellites": _SATELLITE, "velocities": ("sat_vx", "sat_vy", "sat_vz"), "cn0": ("cn0?",)},
+    ),
+}
+_FIX = ("latitude", "longitude", "height?")
 # The map's origin comes from this many fixes at the start, so later ones cannot change it.
 _FIRST_FIXES = 15
-_UNKNOWN_STD = 1e20
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """A log's rows, in order of time."""
+    """A table's rows, in order of time."""
 
     table: Table
     order: Ints  # of each row in the file
     t: Floats  # in seconds
-    z: Floats  # (rows, d), in metres if the log has latitudes
-    anchors: Floats | None = None
-    map: Map | None = None
-
-    @property
-    def dims(self) -> int:
-        return (self.z if self.anchors is None else self.anchors).shape[1]
+    z: Floats  # (rows, d)
+    arguments: dict[str, NDArray[Any]]  # of `reading`, with an entry for each row
+    geodetic: bool = False  # whether z is latitude, longitude and perhaps height
 
     @property
     def starts(self) -> Ints:
         """The first row of each distinct time."""
         return np.flatnonzero(np.diff(self.t, prepend=-np.inf))
 
-    def readings(self, std: ArrayLike) -> list[Reading]:
+    def readings(self, sensor: Sensor) -> list[Reading]:
         """One for each distinct time."""
         starts = self.starts.tolist()
-        spans = list(map(slice, starts, [*starts[1:], None]))
-        if self.anchors is None:
-            position = Position(std)
-            return [position.reading(self.t[s.start], self.z[s]) for s in spans]
-        ranging = Range(std)
-        return [ranging.reading(self.t[s.start], self.z[s], anchors=self.anchors[s]) for s in spans]
+        return [
+            sensor.reading(
+                self.t[rows.start], self.z[rows], **{k: v[rows] for k, v in self.arguments.items()}
+            )
+            for rows in map(slice, starts, [*starts[1:], None])
+        ]
 
-    def estimates(self, track: Track) -> pd.DataFrame:
-        """The track in the log's own frame and times. What is not yet known is left blank."""
-        frame = track.to_frame()
-        frame["time"] = self.table.text("time").to_numpy()[self.order[self.starts]]
-        states = [*track.states, *(f"std_{name}" for name in track.states)]
-        if self.map is not None:
-            points, velocities = frame[["x", "y"]].to_numpy(), frame[["vx", "vy"]].to_numpy()
-            frame["x"], frame["y"] = self.map.lift(points)
-            frame[["vx", "vy"]] = self.map.local(points, velocities)
-        frame.loc[track.std[:, 0] > _UNKNOWN_STD, states] = np.nan
-        return frame if self.map is None else frame.rename(columns=_GEODETIC_NAMES)
+    def map(self) -> Map:
+        first = self.z[np.isfinite(self.z[:, :2]).all(axis=1), :2][:_FIRST_FIXES]
+        if not len(first):
+            raise self.table.error("no row holds both a latitude and a longitude")
+        return Map(*first[np.argsort(first[:, 0])[len(first) // 2]])
 
-    def verdicts(self, track: Track) -> pd.DataFrame:
-        """Every row of the file, with its verdict and its distance from the track in deviations."""
-        in_file_order = np.argsort(self.order)
-        verdict = np.where(track.inliers, "inlier", "outlier")
-        verdict = np.where(np.isnan(track.distances), "skipped", verdict)
-        added = {
-            "verdict": verdict[in_file_order],
-            "sigmas": track.distances[in_file_order].round(2),
-        }
-        rows = self.table.cells.reset_index(drop=True)
-        return pd.concat([rows, pd.DataFrame(added)], axis=1)
+    def within(self, frame: Frame | None) -> Log:
+        return (
+            replace(self, z=frame.flatten(self.z), geodetic=False)
+            if frame and self.geodetic
+            else self
+        )
 
 
-_GEODETIC_NAMES = {"x": "latitude", "y": "longitude", "z": "height"}
-for _axis, _way in zip("xyz", ("east", "north", "up"), strict=True):
-    _GEODETIC_NAMES |= {f"v{_axis}": f"v_{_way}", f"std_{_axis}": f"std_{_way}"}
-    _GEODETIC_NAMES[f"std_v{_axis}"] = f"std_v_{_way}"
+def kinds_in(table: Table) -> list[type[Sensor]]:
+    """The sensors whose log this is, by its columns."""
+    if "pseudorange" in table:
+        rates = (
+            "range_rate" in table
+            and "sat_vx" in table
+            and np.isfinite(table.numbers("range_rate")).any()
+        )
+        return [sensors.Pseudorange, sensors.RangeRate] if rates else [sensors.Pseudorange]
+    ranging = "anchor_x" in table or (
+        "range" in table and "latitude" not in table and "x" not in table
+    )
+    return [sensors.Range if ranging else sensors.Position]
 
 
-def read_log(path: Path) -> Log:
-    """Read a CSV log, and tell its kind from its columns."""
-    table = Table(path)
-    t = table.seconds()
-    order = np.argsort(t, kind="stable")
-
-    def columns(*names: str, optional: str) -> Floats:
-        values = np.column_stack([table.numbers(name) for name in names])
-        extra = table.numbers(optional) if optional in table else np.array([np.nan])
-        return (values if np.isnan(extra).all() else np.column_stack([values, extra]))[order]
-
-    if "anchor_x" in table or not ("latitude" in table or "x" in table):
-        anchors = columns("anchor_x", "anchor_y", optional="anchor_z")
-        log = Log(table, order, t[order], table.numbers("range")[order, None], anchors)
-    elif "latitude" in table:
-        for name, limit in (("latitude", 90), ("longitude", 360)):
-            if (bad := np.abs(table.numbers(name)) > limit).any():
-                raise complaint(
+def read_log(table: Table, kind: type[Sensor]) -> Log:
+    names, wanted = COLUMNS[kind]
+    geodetic = kind is sensors.Position and "latitude" in table
+    t, z = table.seconds(), _columns(table, _FIX if geodetic else names)
+    arguments = {key: _columns(table, columns) for key, columns in wanted.items()}
+    arguments = {key: values for key, values in arguments.items() if values.shape[1]}
+    if kind is sensors.Pseudorange:
+        labels = table.text("system").str.upper() if "system" in table else ["GPS"] * len(t)
+        arguments["systems"] = np.array(labels, dtype=object)
+    if geodetic:
+        for name, values, limit in ("latitude", z[:, 0], 90), ("longitude", z[:, 1], 360):
+            if (bad := np.abs(values) > limit).any():
+                raise table.complaint(
                     table.text(name), bad, f"is not between -{limit} and {limit} degrees"
                 )
-        z = columns("latitude", "longitude", optional="height")
-        origin = _origin(z)
-        z[:, :2] = origin.flatten(z[:, 0], z[:, 1])
-        log = Log(table, order, t[order], z, map=origin)
-    else:
-        z = (
-            columns("x", "y", optional="z")
-            if "y" in table or "z" in table
-            else columns("x", optional="y")
-        )
-        log = Log(table, order, t[order], z)
+        z[(z[:, :2] == 0).all(axis=1)] = np.nan  # what receivers write when they have no fix
+    order = np.argsort(t, kind="stable")
+    log = Log(
+        table, order, t[order], z[order], {k: v[order] for k, v in arguments.items()}, geodetic
+    )
     if not np.isfinite(log.z).any():
-        raise LogError("no row holds a reading")
+        raise table.error("no row holds a reading")
+    log.z[_copies(log)] = np.nan
     return log
 
 
-def _origin(fixes: Floats) -> Map:
-    first = fixes[np.isfinite(fixes[:, :2]).all(axis=1), :2][:_FIRST_FIXES]
-    if not len(first):
-        raise LogError("no row holds both a latitude and a longitude")
-    return Map(*first[np.argsort(first[:, 0])[len(first) // 2]])
+def _columns(table: Table, names: Sequence[str]) -> Floats:
+    """Optional columns count up to the last that holds a value."""
+    present = [
+        not name.endswith("?")
+        or (name[:-1] in table and np.isfinite(table.numbers(name[:-1])).any())
+        for name in names
+    ]
+    count = max((k + 1 for k, there in enumerate(present) if there), default=0)
+    columns = [table.numbers(name.rstrip("?")) for name in names[:count]]
+    for name, values in zip(names, columns, strict=False):
+        if not np.isfinite(values).any():
+            raise table.error(
+                f"no row holds a reading in column {table.text(name.rstrip('?')).name!r}"
+            )
+    return np.column_stack(columns) if columns else np.zeros((len(table.cells), 0))
+
+
+def _copies(log: Log) -> Any:
+    """Rows that are no new reading: lines logged twice, and a value held between two fixes."""
+    twice = log.table.cells.duplicated().to_numpy()[log.order]
+    rows = np.flatnonzero(~twice)
+    if log.arguments or log.z.shape[1] < 2 or len(rows) > len(log.starts):
+        return twice
+    t = pd.Series(log.t[rows])
+    changed = pd.DataFrame(log.z[rows]).diff().ne(0).any(axis=1)
+    # The pace comes from earlier rows alone. A value that outlasts it is a target standing still.
+    pace = t[changed].diff().rolling(5, min_periods=1).median().reindex(t.index).ffill()
+    age = t - t.where(changed).ffill()
+    twice = twice.copy()
+    twice[rows] = ~changed & (pace > 1.5 * t.diff()) & (age < 1.5 * pace)
+    return twice

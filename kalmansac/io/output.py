@@ -14,6 +14,7 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _inert(text: pd.Series) -> pd.Series:
+    text = text.fillna("")
     formula = text.str.match(r"\s*[-+=@]") & ~text.str.fullmatch(
         r"\s*[-+][\d.,]*([eE][-+]?\d+)?\s*"
     )

@@ -85,7 +85,7 @@ class Motion(ABC):
 
 @dataclass(frozen=True)
 class Combined(Motion):
-    """Independent models side by side, as made by `+`. Their states and controls follow in order."""
+    """Independent models side by side, as made by `+`. States and controls follow in order."""
 
     parts: tuple[Motion, ...]
 
@@ -110,6 +110,8 @@ class Combined(Motion):
         return {name: std for part in self.parts for name, std in part.first_stds.items()}
 
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
+        if len(self.parts) == 1:
+            return self.parts[0].transition(dt, u, about)
         views, n = 1 if self.linear else len(about), len(self.states)
         whole = Transition(np.zeros((views, n, n)), np.zeros((views, n)), np.zeros((views, n, 0)))
         noises, first, first_input = [], 0, 0

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, covariance_root, finite, nested, shaped
-from kalmansac._calculus import TURN, differentiate
+from kalmansac._calculus import differentiate, turns
 from kalmansac.motion.base import Motion, Transition, state_names
 
 
@@ -39,7 +39,7 @@ class Nonlinear(Motion):
         self._settle(states=states, angles=angles, linear=False)
         if not callable(self.Q):
             root = covariance_root("Q", self.Q, len(states))
-            self._settle(Q=nested(root @ root.T), _root=root)
+            self._settle(Q=nested(finite("Q", self.Q)), _root=root)
 
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         n, rest = len(self.states), (dt, u.copy()) if self.inputs else (dt,)
@@ -49,7 +49,7 @@ class Nonlinear(Motion):
 
         def jacobian(x: Floats) -> Floats:
             if self.jacobian is None:
-                return differentiate(f, x, TURN * np.isin(self.states, self.angles))
+                return differentiate(f, x, turns(self.states, self.angles))
             return shaped(
                 "jacobian(x)", finite("jacobian(x)", self.jacobian(x.copy(), *rest)), (n, n)
             )

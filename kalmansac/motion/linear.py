@@ -41,7 +41,7 @@ class _Linear(Motion):
         )
         states = state_names(self.states or [f"s{i}" for i in range(n)], n)
         self._settle(_given=given, inputs=inputs, states=states, **{name: nested(given.F)})
-        self._settle(Q=nested(np.reshape(Q, (n, n))), B=nested(given.B) if inputs else None)
+        self._settle(Q=nested(finite("Q", Q)), B=nested(given.B) if inputs else None)
 
     @abstractmethod
     def _span(self, dt: float) -> _Span: ...
@@ -56,7 +56,7 @@ class _Linear(Motion):
 class Discrete(_Linear):
     """x -> F x + B u plus noise of covariance `Q`, once in every `dt`.
 
-    Messages must be a whole number of periods apart, give or take a quarter of one. `states`
+    Messages must be a whole number of periods apart, to within a hundredth of one. `states`
     names the states; `Position` and `Range` look for "x", "y" and "z".
     """
 
@@ -75,10 +75,10 @@ class Discrete(_Linear):
 
     def _span(self, dt: float) -> _Span:
         periods, power = round(dt / self.dt), self._given
-        if abs(dt / self.dt - periods) > 0.25 or (dt > 0 and periods == 0):
+        if abs(dt / self.dt - periods) > 0.01 or (dt > 0 and periods == 0):
             raise ValueError(
                 f"a step of {dt:g} is not a whole number of this Discrete model's "
-                f"dt={self.dt:g}: set its dt, or use Continuous for uneven times"
+                f"dt={self.dt:g}: set its dt, round the times, or use Continuous for uneven times"
             )
         if periods == 1:
             return power

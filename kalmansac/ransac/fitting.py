@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, Mask, Seed, floats, frozen, seed_of
+from kalmansac._arrays import Floats, Ints, Mask, Seed, floats, frozen, seed_of
 from kalmansac.ransac.models import custom
 from kalmansac.ransac.models.base import BuiltIn, Task
 from kalmansac.ransac.sampling import Uniform, deck_size
@@ -76,7 +76,16 @@ def fit(
         score: Score = AContrario(reach, task.sample_size)
     else:
         score = Msac(float(threshold or resolution) ** 2)
-    best, outcome = _search(task, rows, score, Confident(float(confidence), int(max_trials)), rng)
+    stop = Confident(float(confidence), int(max_trials))
+    best, outcome = _search(task, rows, score, stop, rng, np.arange(0))
+
+    if 2 * outcome.solved < outcome.trials:
+        # Copies of one row spoil most samples, and make any model through it look nearly right.
+        distinct = np.unique(
+            np.hstack([a.reshape(rows, -1) for a in clean]), axis=0, return_index=True
+        )[1]
+        if task.sample_size <= len(distinct) < rows:
+            best, outcome = _search(task, rows, score, stop, rng, distinct)
 
     inliers = np.zeros(len(usable), dtype=bool)
     if failure := _failure(task, outcome, rows, threshold):
@@ -110,10 +119,13 @@ def _arrange(model: BuiltIn | custom.Model, data: tuple[ArrayLike, ...]) -> tupl
     return arrays
 
 
-def _search(task: Task, rows: int, score: Score, stop: Confident, rng: Seed) -> tuple[Any, Outcome]:
+def _search(
+    task: Task, rows: int, score: Score, stop: Confident, rng: Seed, pool: Ints
+) -> tuple[Any, Outcome]:
+    """Samples come from `pool` if it is not empty."""
     size, blank = task.sample_size, task.blank
-    sample, deck = np.zeros(size, np.int64), np.zeros(deck_size(rows, size), np.int64)
-    sampler = Uniform(rows, sample, deck, np.array([seed_of(rng)], np.uint64))
+    sample, deck = np.zeros(size, np.int64), np.zeros(deck_size(len(pool) or rows, size), np.int64)
+    sampler = Uniform(rows, sample, deck, np.array([seed_of(rng)], np.uint64), pool)
     best, polished, models, refits = blank[0].copy(), blank[0].copy(), blank.copy(), blank.copy()
     work = Workspace(best, polished, models, refits, np.empty(rows), np.zeros(rows, np.int64))
     return best, task.search(task.problem, sampler, score, stop, work, 0)

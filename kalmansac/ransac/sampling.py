@@ -44,9 +44,13 @@ class Uniform(NamedTuple):
     sample: Ints
     deck: Ints  # `deck_size` places, for the ranks of all subsets
     random: Random
+    pool: Ints  # the only rows to draw from, unless it is empty
 
     def draw(self, trial: int) -> bool:
-        return _draw(self.rows, self.sample, self.deck, self.random, trial)
+        drawn = _draw(len(self.pool) or self.rows, self.sample, self.deck, self.random, trial)
+        for j in range(len(self.sample) if drawn and len(self.pool) else 0):
+            self.sample[j] = self.pool[self.sample[j]]
+        return drawn
 
 
 @kernel

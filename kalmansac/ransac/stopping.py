@@ -55,5 +55,9 @@ class Confident(NamedTuple):
             return Reason.MAX_TRIALS
         if 0 < len(sampler.deck) <= ALWAYS_TRIED:
             return Reason.RUNNING
-        needed = trials_needed(inliers, sampler.rows, len(sampler.sample), self.confidence)
+        # At worst, all the outliers are among the rows that can be drawn.
+        drawable = len(sampler.pool) or sampler.rows
+        needed = trials_needed(
+            drawable - sampler.rows + inliers, drawable, len(sampler.sample), self.confidence
+        )
         return Reason.CONFIDENT if solved >= needed else Reason.RUNNING

@@ -26,6 +26,7 @@ class Reading(NamedTuple):
     R: Floats | None = None
     ids: NDArray[Any] | None = None
     context: Floats | None = None  #: what else the sensor needs for each row, such as its anchor
+    favour: Floats | None = None  #: the log odds that each row is true, beyond the sensor's usual
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Sensor(ABC):
 
     #: Whether a linearisation can fail within the distance that outliers fall.
     curved: ClassVar[bool] = True
+
+    #: Whether many of its rows are known to read long, so that the filter need not learn it.
+    reads_long: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # Each kind declares this among its own arguments.
 
@@ -106,6 +110,7 @@ class Sensor(ABC):
             None if std is None else frozen(deviations("std", std)),
             None if R is None else frozen(floats("R", R)),
             None if ids is None else frozen(np.array(ids, ndmin=1)),
+            None,
             None,
         )
         return tuple.__new__(Reading, values)  # a NamedTuple's own constructor is slow

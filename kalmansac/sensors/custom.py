@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, floats, frozen, shaped
-from kalmansac._calculus import TURN, differentiate
+from kalmansac._calculus import differentiate, turns
 from kalmansac.motion import Motion
 from kalmansac.sensors.base import Names, Reading, Sensor
 
@@ -57,7 +57,7 @@ class Nonlinear(Sensor):
 
     @property
     def periods(self) -> ArrayLike:
-        return TURN * np.isin(range(self._width), self.angles) if self.angles else 0.0
+        return turns(range(self._width), self.angles) if self.angles else 0.0
 
     def observed(self, motion: Motion) -> Names:
         return tuple(self.states or motion.states)

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, finite, nested, shaped
+from kalmansac._arrays import Floats, finite, frozen, nested, shaped
 from kalmansac.motion import Motion
 from kalmansac.sensors.base import Names, Reading, Sensor, per_row, with_context
 
@@ -23,6 +23,9 @@ LIGHT = 299_792_458.0
 _EARTH_RATE = 7.2921151467e-5
 # `std` is the deviation of a signal of this strength, in dB-Hz.
 _STRONG = 45.0
+_DOUBLING = 8.0  # dB
+# Reflected signals are weak: each dB above the others adds this to a row's log odds of being true.
+_FAVOUR = 0.4
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class _Receiver(Sensor):
     origin: Sequence[float] | None = None
 
     curved: ClassVar[bool] = False
+    _wariness: ClassVar[float] = 0.0
 
     def __post_init__(self) -> None:
         if self.origin is not None:
@@ -56,7 +60,9 @@ class _Receiver(Sensor):
         strength = per_row("cn0", cn0, reading.z.size, (1,))
         # A signal of unknown strength counts as a weak one.
         strength = np.clip(np.where(strength > 0, strength, 30.0), 0, 60)
-        return reading._replace(std=self.std * 10 ** ((_STRONG - strength) / 20))
+        std = np.asarray(self.std) * 2 ** ((_STRONG - strength) / _DOUBLING)
+        favour = _FAVOUR * (strength - strength.sum() / max(len(strength), 1))[:, 0]
+        return reading._replace(std=frozen(std), favour=frozen(favour - self._wariness))
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,10 @@ class Pseudorange(_Receiver):
     Satellite clocks and the atmosphere must be removed already; the Earth's rotation is handled
     here. Receivers step their clocks by whole milliseconds, so readings count modulo one.
     """
+
+    reads_long: ClassVar[bool] = True  # a reflected signal has come further
+    # Reflections crowd just above the true range, so a row must fit better than usual.
+    _wariness: ClassVar[float] = 1.0
 
     def reading(  # type: ignore[override]
         self,
@@ -80,7 +90,8 @@ class Pseudorange(_Receiver):
         """As `Sensor.reading`, with each row's satellite (rows, 3) at the time of transmission.
 
         `systems` names each row's constellation, as the `Clock` does. With the signal strength
-        `cn0` in dB-Hz, a row's deviation is `std` at 45, and doubles for each 6 below.
+        `cn0` in dB-Hz, a row's deviation is `std` at 45, and doubles for each 8 below;
+        and the weaker signals of a reading are the likelier outliers.
         """
         reading = self._weighted(t, z, cn0, rest)
         rows = reading.z.size

@@ -46,7 +46,7 @@ class Mounted(Sensor):
 
     @abstractmethod
     def sense(self, place: Floats, heading: Floats, context: Any) -> tuple[Floats, Floats]:
-        """As `predict`, from the sensor's own place. The Jacobian's last column is the heading's."""
+        """As `predict`, from the sensor's own place. The last column of slopes is by heading."""
 
     def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
         dims = self.dims(names)

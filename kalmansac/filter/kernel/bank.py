@@ -28,6 +28,7 @@ MARK = np.dtype(
         ("sensor", "i8"),  # the sensor whose rejected rows gave rise to it
         ("misses", "i8"),  # that sensor's steps since it last had rows of its own
         ("unproven", "i8"),  # rows that it must still accept before it may lead
+        ("cleared", "i8"),  # a bit for each sensor whose last step did not side with the leader
         ("own", "f8"),  # evidence it has had from rows that the leader rejects
         ("held", "f8"),  # evidence the leader has had meanwhile from rows that it rejects
         # Of the latest step alone:
@@ -36,6 +37,7 @@ MARK = np.dtype(
         ("inliers", "i8"),
         ("evidence", "f8"),  # saturated
         ("support", "f8"),  # `evidence` beyond what rejecting every row would have had
+        ("fit", "f8"),  # the evidence of its inliers' values, whatever their number
         ("likelihood", "f8"),  # `evidence` before saturation, plus the parent's weight
     ]
 )

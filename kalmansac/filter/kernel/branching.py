@@ -15,7 +15,7 @@ from kalmansac.filter.kernel.consensus import Terms, consensus, side_cost
 from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for, weigh
 from kalmansac.filter.kernel.gaussian import Belief, absorb, widen
 from kalmansac.filter.kernel.learning import learn_scale
-from kalmansac.filter.kernel.rows import Projection, fuse
+from kalmansac.filter.kernel.rows import Projection, update
 
 MOST_CHILDREN = 8
 # The posterior rests on a row with this leverage, so doubt about it needs a child, not a weight.
@@ -63,14 +63,16 @@ def branch(scene: Scene, parents: Bank, p: int, effort: Effort, children: Bank) 
             more = _exclude(scene, parent, shares, pivot) or (found > 1 and odds < scene.negligible)
             for s in range(len(scene.sensors)):
                 if scene.batch.usable[s] and not scene.sensors[s].trusted:
-                    learn_scale(children.scales[c, s], scene.batch, s, shares, seen)
-        saturated, full, charged = weigh(scene, terms, seen, shares)
+                    learn_scale(
+                        children.scales[c, s], scene.odds[s].side, scene.batch, s, shares, seen
+                    )
+        saturated, full, remoteness, fit = weigh(scene, terms, seen, shares)
         if number == 0:
             # A stale group grows vague, and that alone must not pass for support.
-            base = saturated - price + (charged if followed else 0.0)
+            base = saturated - price + (remoteness if followed else 0.0)
         mark.parent, mark.inliers, mark.evidence = p, found, saturated - price
         mark.support, mark.likelihood = mark.evidence - base, mark.weight + full - price
-        best = max(best, mark.evidence)
+        mark.fit, best = fit - price, max(best, mark.evidence)
         if not more or (number and full - price < best - scene.negligible):
             return
 
@@ -96,7 +98,7 @@ def _label(
     pool = take(scene.arena, labels.shape, np.int64)
     for turn in range(_ROUNDS + 1):
         if fresh:
-            price = fuse(scene.arena, parent.prior, parent.expected, labels, posterior)
+            price = update(scene.arena, parent.prior, parent.expected, labels, posterior)
             seen = observe(scene, terms, posterior)
         if not searching or turn == _ROUNDS:
             break
@@ -213,7 +215,7 @@ def _refit(
         for j in range(states):
             for k in range(j, states):
                 extra[i, j] += posterior.root[i, k] * spread[k, j]
-    fuse(arena, parent.prior, parent.expected, shares, posterior)
+    update(arena, parent.prior, parent.expected, shares, posterior)
     widen(arena, posterior.root, extra, 1.0)
 
 

@@ -18,7 +18,7 @@ from kalmansac.filter.kernel.bank import DISPLACED, JUMP, NOISE, SWERVE, Bank, a
 from kalmansac.filter.kernel.branching import THOROUGH, Effort
 from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for
 from kalmansac.filter.kernel.gaussian import Belief, absorb, clone, propagate, widen
-from kalmansac.filter.kernel.learning import FIRST_DOF
+from kalmansac.filter.kernel.learning import FIRST_DOF, ONE_SIDED
 from kalmansac.filter.kernel.rows import fixes_state
 from kalmansac.ransac.sampling import random_below
 
@@ -30,11 +30,12 @@ _CALM_PRIOR = -4.0
 # Chance alone can earn about this much evidence in a step.
 CHANCE = 3.0
 
+_LONG_FAINT = 6
 _NOISE_STEP = 16.0  # in variance
 # Widths are capped at this many deviations, beyond which a step loses all precision.
-_WIDEST = 1e12
+_WIDEST = 1e15
 # A rival group lasts, so a few trials in one step out of a few will find it.
-_SCOUTING, _SCOUTING_PERIOD = Effort(trials=6, least=3), 4
+_SCOUTING_TRIALS, _SCOUTING_PERIOD = 6, 4
 
 
 class Trouble(NamedTuple):
@@ -63,7 +64,7 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
             scene.random, _SCOUTING_PERIOD
         )
         due |= scene.odds[s].firmness >= scene.sensors[s].sure.chances  # a new sensor
-        crowded = due and rejected[s] >= _SCOUTING.least and not exclusive
+        crowded = due and rejected[s] >= least_group(scene, s) and not exclusive
         rank = rejected[s] + weak[s] * len(shares)
         if (weak[s] or crowded) and rank > worst_rank:
             worst, worst_rank = s, rank
@@ -76,7 +77,9 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
 
 
 @kernel
-def jump(scene: Scene, trouble: Trouble, hint: Floats, parents: Bank, children: Bank) -> Effort:
+def jump(
+    scene: Scene, trouble: Trouble, hint: Floats, F: Floats, parents: Bank, children: Bank
+) -> Effort:
     """The target is somewhere else, or else something else is there."""
     batch, s = scene.batch, trouble.sensor
     p = _recruit(scene, trouble, JUMP, s, JUMP_PRIOR, parents)
@@ -91,6 +94,9 @@ def jump(scene: Scene, trouble: Trouble, hint: Floats, parents: Bank, children: 
     else:
         _widths_that_reach(scene, parents, p, trouble.suspects, widths)
     # Only the states that these rows observe are forgotten, so a jump leaves no false velocity.
+    # If that has not helped for long, the velocity may be what is wrong.
+    if scene.sensors[s].faint >= _LONG_FAINT and scene.sensors[s].faint % _LONG_FAINT == 0:
+        _doubt_rates(scene, F, parents.means[p], widths)
     for j in range(len(widths)):
         column = zeros(scene.arena, widths.shape, np.float64)
         column[j] = widths[j]
@@ -106,7 +112,25 @@ def jump(scene: Scene, trouble: Trouble, hint: Floats, parents: Bank, children: 
         if JUMP <= mark.role <= DISPLACED and mark.support > CHANCE:  # a group already followed
             for i in range(len(allowed)):
                 allowed[i] *= not (trouble.suspects[i] and children.shares[c, i] > 0.5)
-    return THOROUGH if trouble.weak else _SCOUTING
+    return THOROUGH if trouble.weak else Effort(_SCOUTING_TRIALS, least_group(scene, s))
+
+
+@kernel
+def least_group(scene: Scene, s: int) -> int:
+    """The fewest rows of a sensor that are worth following beside a supported track."""
+    return 3 if scene.batch.usable[s] > 4 else 1
+
+
+@kernel
+def _doubt_rates(scene: Scene, F: Floats, mean: Floats, widths: Floats) -> None:
+    """Put zero in reach of each state that drives a forgotten one."""
+    rates = zeros(scene.arena, widths.shape, np.float64)
+    for i in range(len(widths)):
+        for j in range(len(widths)):
+            if widths[i] > 0.0 and widths[j] == 0.0 and F[i, j] != 0.0:
+                rates[j] = abs(mean[j])
+    for j in range(len(widths)):
+        widths[j] += rates[j]
 
 
 @kernel
@@ -174,6 +198,8 @@ def noisier(scene: Scene, trouble: Trouble, parents: Bank, children: Bank) -> No
     s, group = trouble.sensor, _best_new_group(children)
     if group >= 0 and children.marks[group].support > SATURATION + CHANCE:
         return  # the rejected rows agree with each other as well as ever
+    if abs(scene.odds[s].side) >= ONE_SIDED and not _sparse(scene, s):
+        return  # noise would spread both ways
     # In a scan of false alarms, some row would always bear this out.
     if not (scene.sensors[s].exclusive and scene.batch.usable[s] > 1):
         scale = parents.scales[_recruit(scene, trouble, NOISE, s, _NOISE_PRIOR, parents), s]
@@ -204,6 +230,7 @@ def _recruit(
     p = append(parents, parents, trouble.origin)
     mark, scale = parents.marks[p], parents.scales[p, s]
     mark.role, mark.sensor, mark.weight = role, s, weight
+    mark.cleared = 0
     mark.origin = trouble.origin if role == NOISE else -1
     mark.age, mark.misses, mark.own, mark.held = 0, 0, 0.0, 0.0
     # A few short rows, such as ranges, fit any place and speed.

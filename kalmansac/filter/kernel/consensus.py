@@ -122,7 +122,7 @@ def consensus(
     regress(arena, seen, pool, ones, work.models[0], factor)
     size = _sample_size(seen, pool, factor)
     sample, deck = take(arena, (size,), np.int64), take(arena, (deck_size(rows, size),), np.int64)
-    sampler, stop = Uniform(rows, sample, deck, random), Confident(_CONFIDENCE, trials)
+    sampler, stop = Uniform(rows, sample, deck, random, pool[:0]), Confident(_CONFIDENCE, trials)
     found = search(problem, sampler, Msac(0.0), stop, work, 1).verdict.inliers
     if 0 < found < rows:
         _measure(seen, terms, pool, work.best, errors)

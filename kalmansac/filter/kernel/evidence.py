@@ -20,6 +20,8 @@ from kalmansac.ransac.sampling import Random
 # Rows that agree may be one fault repeated, so beyond the rows that fix the state, all the rest
 # of a group earn about this much together.
 SATURATION = 9.0
+# A wild row strays from every hypothesis, and must not decide between them.
+_MOST_STRAYING = 4.0
 
 
 class Scene(NamedTuple):
@@ -57,7 +59,7 @@ def terms_for(scene: Scene, parents: Bank, p: int) -> Terms:
             inverse = 1 / math.sqrt(parents.scales[p, s].variance)
             room = scene.odds[s].room + math.log(inverse)
         gain[i], side[i] = inverse, scene.odds[s].side
-        gate[i] = 2 * (scene.odds[s].logit + batch.dims[i] * room)
+        gate[i] = 2 * (scene.odds[s].logit + batch.favour[i] + batch.dims[i] * room)
         scan[i] = s if scene.sensors[s].exclusive else -1
     return Terms(vantage(scene, p), gain, gate, side, scan)
 
@@ -73,20 +75,23 @@ def observe(scene: Scene, terms: Terms, belief: Belief) -> Projection:
     return project(scene.arena, scene.batch, terms.vantage, terms.gain, belief)
 
 
-@kernel
-def weigh(
-    scene: Scene, terms: Terms, seen: Projection, shares: Floats
-) -> tuple[float, float, float]:
-    """Log likelihood of the rows over that of their all being outliers: saturated, and in full.
+class Evidence(NamedTuple):
+    """Log likelihoods of the rows, over that of their all being outliers."""
 
-    The third value is the part of both that was charged for remoteness. `seen` is from the
-    posterior, whose own price the caller subtracts.
-    """
-    batch, saturated, full, charged = scene.batch, 0.0, 0.0, 0.0
+    saturated: float
+    full: float
+    remoteness: float  # what both were charged for having no inliers
+    fit: float  # of the inliers' values alone, whatever their number
+
+
+@kernel
+def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> Evidence:
+    """`seen` is from the posterior, whose own price the caller subtracts."""
+    batch, saturated, full, remoteness, fit = scene.batch, 0.0, 0.0, 0.0, 0.0
     for s in range(len(scene.sensors)):
         if batch.usable[s] == 0:
             continue
-        model, inliers, lines, gates, errors, sides = scene.odds[s], 0, 0, 0.0, 0.0, 0.0
+        model, inliers, lines, gates, errors = scene.odds[s], 0, 0, 0.0, 0.0
         for i in range(len(shares)):
             if batch.sensor[i] != s:
                 continue
@@ -97,27 +102,54 @@ def weigh(
                 gates += terms.gate[i] / 2 - model.logit
                 for a in range(len(seen.residual)):
                     errors += seen.residual[a, i] ** 2 / 2
-            else:
-                sides += side_cost(terms.side[i], seen.residual[0, i]) / 2
         if scene.sensors[s].trusted:
-            earned = kept = -errors
-        elif inliers == 0:
+            saturated, full = saturated - errors, full - errors
+            continue
+        if inliers == 0:
             earned = kept = -_remoteness(batch, s, model, terms, seen)
-            charged -= kept
+            remoteness -= earned
         else:
             labelling = log_labelling(model, scene.sensors[s].exclusive, batch.usable[s], inliers)
-            earned = gates - errors + labelling - model.none
+            earned, fit = gates - errors + labelling - model.none, fit + gates - errors
             # Different anchors or satellites agree by a fault less readily than repeated values.
             limit = SATURATION if fixes_state(batch, s) else 2 * SATURATION
             kept = _saturate(earned, limit + max(gates / lines, 0.0) * min(batch.span[s], lines))
-        saturated, full = saturated + kept - sides, full + earned - sides
-    return saturated, full, charged
+        if model.side != 0.0 or not fixes_state(batch, s):
+            misplaced = _misplacement(batch, s, model, terms, seen, shares, lines)
+            earned, kept = earned - misplaced, kept - misplaced
+        saturated, full = saturated + kept, full + earned
+    return Evidence(saturated, full, remoteness, fit)
 
 
 @kernel
 def _saturate(evidence: float, limit: float) -> float:
     """It still rises past the limit, so that where all else is equal the larger group wins."""
     return evidence if evidence <= limit else limit + 3 * math.log(1 + (evidence - limit) / 3)
+
+
+@kernel
+def _misplacement(
+    batch: Batch, s: int, model: Any, terms: Terms, seen: Projection, shares: Floats, lines: int
+) -> float:
+    """What a sensor's outliers cost for lying on their rarer side, or beyond their reach.
+
+    A few short rows fit any state, so a track could run off on those alone, or stay vague, if
+    the rest cost nothing.
+    """
+    cost, vagueness, outliers, short = 0.0, 0.0, 0, not fixes_state(batch, s)
+    loose = batch.span[s] - lines if lines else 0  # directions that the inliers leave open
+    for i in range(len(shares)):
+        if batch.sensor[i] != s or shares[i] > 0.5 or batch.dims[i] == 0:
+            continue
+        cost += side_cost(terms.side[i], seen.residual[0, i]) / 2
+        error, reach = 0.0, (model.reach * terms.gain[i]) ** 2
+        for a in range(len(seen.residual) if short else 0):
+            widened = reach + model.scatter * seen.variance[a, i]
+            error += seen.residual[a, i] ** 2 / widened
+            vagueness += math.log(widened / reach) / 2 if loose > 0 else 0.0
+        cost += min(tail(error, batch.dims[i]), _MOST_STRAYING)
+        outliers += batch.dims[i]
+    return cost + vagueness * min(loose / max(outliers, 1), 1.0)
 
 
 @kernel

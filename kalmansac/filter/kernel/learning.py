@@ -29,8 +29,9 @@ SENSOR = np.dtype(
         ("trusted", "i8"),
         ("exclusive", "i8"),
         ("misses", "i8"),  # its steps with data since the track last accepted a row
-        ("faint", "i8"),  # whether its last step had under half the usual inliers
+        ("faint", "i8"),  # its steps in a row with under half the usual inliers
         ("silence", "i8"),  # steps since it last had data
+        ("pace", "i8"),  # steps between its last two with data
         ("sure", _TALLY),  # as of the track's last support
         ("draft", _TALLY),  # with the steps since, which count only if the support returns
     ]
@@ -57,10 +58,18 @@ FIRST_DOF = 10.0
 _MOST_FIRMNESS = 20.0
 # The chance that the target is hidden from a sensor for a step.
 _HIDDEN = 2e-3
+# From this cost of an outlier on the rarer side, outliers count as one-sided.
+ONE_SIDED = 3.0
 # Misses in a row beyond this many say more about the track than about the sensor.
 _TELLING_MISSES = 5
 # Outliers reach at least this many deviations of the inliers.
 LEAST_REACH = 6.0
+
+
+def reading_long() -> tuple[float, ...]:
+    """The first tally of a sensor that is known to have many outliers, all long and near."""
+    outliers, reach = 60.0, 12.0
+    return 100.0, 100.0 - outliers, outliers, 0.0, 2 * outliers / math.sqrt(reach), 0.0
 
 
 @kernel
@@ -133,6 +142,7 @@ def learn_outliers(
     """Add the leader's verdicts, and its residuals in stated deviations, to the tallies."""
     for s in range(len(sensors)):
         sensor, rows = sensors[s], batch.usable[s]
+        sensor.pace = sensor.silence + 1 if rows else sensor.pace
         sensor.silence = 0 if rows else sensor.silence + 1
         if rows == 0:
             continue
@@ -148,7 +158,8 @@ def learn_outliers(
                 else:
                     above, nearness_above = above + 1 - shares[i], nearness_above + nearness
         sensor.misses = 0 if supported else sensor.misses + 1
-        sensor.faint = inliers < odds[s].share * (1 if sensor.exclusive else rows) / 2
+        usual = odds[s].share * (1 if sensor.exclusive else rows)
+        sensor.faint = sensor.faint + 1 if inliers < usual / 2 else 0
         if sensor.misses <= _TELLING_MISSES:
             chances = 1 if sensor.exclusive else rows
             keep, draft = max(0.995 - chances / 1000, 0.9), sensor.draft
@@ -163,12 +174,16 @@ def learn_outliers(
 
 
 @kernel
-def learn_scale(scale: Any, batch: Batch, s: int, shares: Floats, seen: Projection) -> None:
+def learn_scale(
+    scale: Any, side: float, batch: Batch, s: int, shares: Floats, seen: Projection
+) -> None:
     """Move a hypothesis's noise scale towards its inliers' scatter about its posterior."""
     scatter = dof = 0.0
     for a in range(len(seen.residual)):
         for i in range(len(shares)):
-            if shares[i] > 0.0 and batch.sensor[i] == s:
+            # Where outliers fall on one side, the nearest pass for inliers there.
+            clean = abs(side) < ONE_SIDED or side * seen.residual[a, i] > 0.0
+            if shares[i] > 0.0 and batch.sensor[i] == s and clean:
                 scatter += shares[i] * seen.residual[a, i] ** 2
                 dof += shares[i] * (batch.dims[i] / len(seen.residual) - seen.variance[a, i])
     if dof < 1e-3 or (dof > 2 and scatter < 1e-4 * dof):  # a value repeated shows no noise

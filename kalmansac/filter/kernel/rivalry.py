@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
 from kalmansac._arrays import Floats
@@ -20,7 +23,7 @@ from kalmansac.filter.kernel.bank import (
     heaviest,
 )
 from kalmansac.filter.kernel.branching import MOST_CHILDREN
-from kalmansac.filter.kernel.challengers import CHANCE, JUMP_PRIOR
+from kalmansac.filter.kernel.challengers import CHANCE, JUMP_PRIOR, least_group
 from kalmansac.filter.kernel.claims import STALE
 from kalmansac.filter.kernel.evidence import Scene
 from kalmansac.filter.kernel.gaussian import apart, distance, log_add
@@ -32,6 +35,7 @@ _MOST_GAIN, _RIVAL_GAIN = 8.0, 1.0
 # Evidence that a group and the leader must each have had for the group to be a known rival.
 _KNOWN, _WELL_KNOWN = 6.0, 18.0
 _TRACE = 1e-3  # the least support that rows of one's own give
+_VETOED_WEIGHT = -5.0
 _HOPELESS = -12.0
 _DISPLACED_WEIGHT, _DISPLACED_STEPS = -7.0, 20
 # A challenger needs these log odds to take over, since consumers pay for a wrong jump.
@@ -85,9 +89,7 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
     The best of its siblings gained `gain` on the track, and it is `behind` that one.
     """
     mark = children.marks[c]
-    own, held, disputed = _disputed_support(scene, children, c, leader)
-    if mark.role == TRACK and disputed >= 0:
-        mark.sensor = disputed
+    own, held = _disputed_support(scene, children, c, leader)
     if own > (CHANCE if mark.role == RIVAL else 0.0):
         mark.misses = 0
     elif scene.batch.usable[mark.sensor]:
@@ -121,13 +123,16 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
     elif mark.role == RIVAL:
         gain = min(gain, _RIVAL_GAIN + (_WELL_KNOWN - mark.held) / 4)
     mark.weight += min(gain, _MOST_GAIN) + behind
+    if mark.role != NOISE and _vetoed(scene, mark):
+        mark.weight = min(mark.weight, _VETOED_WEIGHT)
 
     if mark.role == DISPLACED:
         mark.weight = max(mark.weight, _DISPLACED_WEIGHT)
         expired = mark.age > _DISPLACED_STEPS
     elif mark.role >= JUMP:
         mark.weight = max(mark.weight, JUMP_PRIOR + behind)
-        unfounded = mark.age == 0 and own <= (CHANCE if held > CHANCE else _TRACE)
+        crowd = held > CHANCE and least_group(scene, mark.sensor) > 1
+        unfounded = mark.age == 0 and own <= (CHANCE if crowd else _TRACE)
         expired = unfounded or mark.misses > 2 + mark.own
     else:
         expired = mark.weight < _HOPELESS or (mark.role == SWERVE and mark.misses > 3)
@@ -136,33 +141,54 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
 
 
 @kernel
-def _disputed_support(
-    scene: Scene, children: Bank, c: int, leader: int
-) -> tuple[float, float, int]:
-    """The support of child `c`, and of the leader, from sensors on which they disagree; and one
-    such sensor, or -1."""
-    own, held, disputed = 0, 0, -1
+def _disputed_support(scene: Scene, children: Bank, c: int, leader: int) -> tuple[float, float]:
+    """The support of child `c`, and of the leader, from sensors on which they disagree.
+
+    It notes on the child's mark which sensors those are.
+    """
+    batch, mark, lead = scene.batch, children.marks[c], children.marks[leader]
+    own, held, choices = 0, 0, 0.0
     for s in range(len(scene.sensors)):
-        if scene.batch.usable[s] == 0 or scene.sensors[s].trusted:
+        if batch.usable[s] == 0 or scene.sensors[s].trusted:
             continue
         mine = theirs = shared = 0
-        for i in range(len(scene.batch.sensor)):
-            if scene.batch.sensor[i] == s:
+        for i in range(len(batch.sensor)):
+            if batch.sensor[i] == s:
                 first, second = children.shares[c, i] > 0.5, children.shares[leader, i] > 0.5
                 mine, theirs, shared = mine + first, theirs + second, shared + (first and second)
-        whole = fixes_state(scene.batch, s)
+        whole = fixes_state(batch, s)
         own += mine - shared if 2 * shared < mine or not whole else 0
-        disputed = s if mine and not shared else disputed
+        if mark.role == TRACK and mine and not shared:
+            mark.sensor = s
         # Even a lost track finds a false alarm in most scans, or a few ranges that meet.
-        span = scene.batch.span[s]
-        telling = not scene.sensors[s].exclusive and (whole or theirs > 2 * span)
-        held += theirs if shared == 0 and telling else 0
-    first_mark, second_mark = children.marks[c], children.marks[leader]
+        telling = not scene.sensors[s].exclusive and (whole or theirs > 2 * batch.span[s])
+        mark.cleared |= 1 << s
+        if theirs and not shared and telling:
+            mark.cleared ^= 1 << s
+            held, choices = held + theirs, choices + _log_choices(batch.usable[s] - mine, theirs)
+    # The child's rows are no clutter from which the leader's could have come by chance.
+    share = min(held / max(lead.inliers, 1), 1.0)
     return (
-        max(first_mark.support, _TRACE) * min(own / max(first_mark.inliers, 1), 1.0),
-        max(second_mark.support, 0.0) * min(held / max(second_mark.inliers, 1), 1.0),
-        disputed,
+        max(mark.support, _TRACE) * min(own / max(mark.inliers, 1), 1.0),
+        max(lead.support * share, lead.fit * share - choices, 0.0),
     )
+
+
+@kernel
+def _log_choices(rows: int, chosen: int) -> float:
+    return math.lgamma(rows + 1) - math.lgamma(chosen + 1) - math.lgamma(rows - chosen + 1)
+
+
+@kernel
+def _vetoed(scene: Scene, mark: Any) -> bool:
+    """Whether another sensor that is alive and supports the track has yet to clear this rival."""
+    vetoed = False
+    for s in range(len(scene.sensors)):
+        sensor = scene.sensors[s]
+        alive = scene.batch.usable[s] > 0 or sensor.silence <= 2 * sensor.pace
+        witness = s != mark.sensor and alive and sensor.faint == 0 and not sensor.trusted
+        vetoed |= witness and not mark.cleared >> s & 1
+    return vetoed
 
 
 @kernel

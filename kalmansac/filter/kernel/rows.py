@@ -31,6 +31,7 @@ class Batch(NamedTuple):
     jacobian: Floats  # (views, states, components, rows), up to the last state observed
     dims: Ints  # usable components in each row; a row with none is skipped
     sensor: Ints
+    favour: Floats  # log odds that a row is an inlier, beyond its sensor's
     usable: Ints  # rows of each sensor
     widest: Ints  # the most components in a row of each sensor
     span: Ints  # how many states each sensor's rows observe
@@ -46,8 +47,10 @@ class Projection(NamedTuple):
 
 
 @kernel
-def whiten(arena: Arena, z: Floats, H: Floats, std: Floats, sensor: Ints, sensors: int) -> Batch:
-    """From z (views, rows, d), H (views, rows, d, n), std (rows, d) and sensor (rows,).
+def whiten(
+    arena: Arena, z: Floats, H: Floats, std: Floats, favour: Floats, sensor: Ints, sensors: int
+) -> Batch:
+    """From z (views, rows, d), H (views, rows, d, n), std (rows, d), favour and sensor (rows,).
 
     In all but z, a single row stands for every row.
     """
@@ -57,7 +60,7 @@ def whiten(arena: Arena, z: Floats, H: Floats, std: Floats, sensor: Ints, sensor
     jacobian = zeros(arena, (views, states, components, rows), np.float64)
     dims, owner = zeros(arena, (rows,), np.int64), take(arena, (rows,), np.int64)
     count, span = zeros(arena, (sensors,), np.int64), zeros(arena, (sensors,), np.int64)
-    widest = zeros(arena, (sensors,), np.int64)
+    widest, odds = zeros(arena, (sensors,), np.int64), take(arena, (rows,), np.float64)
     seen = zeros(arena, (sensors, states), np.bool_)
     log_std, last_std, last_log, gain = 0.0, 1.0, 0.0, 1.0
     for i in range(rows):
@@ -77,13 +80,13 @@ def whiten(arena: Arena, z: Floats, H: Floats, std: Floats, sensor: Ints, sensor
                 for j in range(states if sound else 0):
                     jacobian[v, j, a, i] = H[v, h, a, j] * gain
                     seen[s, j] |= H[v, h, a, j] != 0.0
-        owner[i] = s
+        owner[i], odds[i] = s, favour[min(i, len(favour) - 1)]
         count[s] += dims[i] > 0
         widest[s] = max(widest[s], dims[i])
     for s in range(sensors):
         for j in range(states):
             span[s] += seen[s, j]
-    return Batch(target, jacobian, dims, owner, count, widest, span, log_std)
+    return Batch(target, jacobian, dims, owner, odds, count, widest, span, log_std)
 
 
 @kernel
@@ -177,7 +180,7 @@ def _dot(work: Floats, first: int, second: int) -> float:
 
 
 @kernel
-def fuse(arena: Arena, prior: Belief, seen: Projection, shares: Floats, out: Belief) -> float:
+def update(arena: Arena, prior: Belief, seen: Projection, shares: Floats, out: Belief) -> float:
     """The Kalman update with each row weighted by its share.
 
     Returns the log probability that the move gives up: (|d|^2 + log det(T'T)) / 2.

@@ -20,7 +20,7 @@ from kalmansac.filter.kernel.learning import learn_outliers
 from kalmansac.filter.kernel.memory import Memory, open_memory, take_memory
 from kalmansac.filter.kernel.reduction import reduce, summarise
 from kalmansac.filter.kernel.rivalry import contest, dismiss_twins, succeed, track_evidence
-from kalmansac.filter.kernel.rows import project, whiten
+from kalmansac.filter.kernel.rows import fixes_state, project, whiten
 
 _NEWCOMERS = 4
 
@@ -47,6 +47,7 @@ def step(
     z: Floats,
     H: Floats,
     std: Floats,
+    favour: Floats,
     sensor: Ints,
     hint: Floats,
     seed: int,
@@ -65,7 +66,7 @@ def step(
     arena = Arena(words[1:], words[:1].view(np.int64))
     rewind(arena, 0)
     old = open_memory(arena, block)
-    batch = whiten(arena, z, H, std, sensor, len(old.sensors))
+    batch = whiten(arena, z, H, std, favour, sensor, len(old.sensors))
     scene = set_scene(arena, batch, old.sensors, old.bank.scales[0], seed)
     count, rows, usable = len(old.bank.means), len(inliers), 0
     for s in range(len(scene.sensors)):
@@ -83,17 +84,17 @@ def step(
     evidence = track_evidence(children)
     leader = heir = heaviest(children, TRACK)
     trouble = challengers.diagnose(scene, children, leader, unclaimed, len(hint) > 0)
-    used = arena.used[0]
+    used, m = arena.used[0], min(trouble.origin, len(F) - 1)
     for turn in range(_NEWCOMERS):
         p, effort = parents.size[0], THOROUGH
         if turn == 0 and reacquire and trouble.sensor >= 0:
-            effort = challengers.jump(scene, trouble, hint, parents, children)
+            effort = challengers.jump(scene, trouble, hint, F[m], parents, children)
         elif turn == 1 and reacquire and trouble.weak:
             challengers.swerve(
                 scene,
                 trouble,
-                F[min(trouble.origin, len(F) - 1)],
-                noise[min(trouble.origin, len(F) - 1)],
+                F[m],
+                noise[m],
                 parents,
                 children,
             )
@@ -216,7 +217,7 @@ def _learn(scene: Scene, new: Memory, jumped: bool) -> float:
         distances[i] = math.sqrt(error) if batch.dims[i] else np.nan
         if shares[i] <= 0.5 and batch.dims[i]:
             thinning += math.log(batch.dims[i] + 1)  # the tail holds d times the mass of the core
-            if mark.inliers:
+            if mark.inliers and fixes_state(batch, batch.sensor[i]):  # else `weigh` has it
                 thinning += tail(error / scene.odds[batch.sensor[i]].reach ** 2, batch.dims[i])
     for s in range(len(new.sensors) if jumped else 0):
         new.sensors[s].draft = new.sensors[s].sure

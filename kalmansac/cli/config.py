@@ -1,0 +1,185 @@
+"""A plan from a TOML file: any built-in motion, with sensors and odometry from their own files."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import difflib
+import tomllib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kalmansac import motion as motions
+from kalmansac.cli.plan import Plan, Source, choose_frame, complete, first_q, make_source
+from kalmansac.io.log import COLUMNS, Log, read_log
+from kalmansac.io.table import LogError, Table
+from kalmansac.motion import Motion
+
+_MOTIONS = {
+    name: getattr(motions, name)
+    for name in set(motions.__all__) - {"Combined", "Control", "Motion", "Nonlinear"}
+}
+_SENSORS = {kind.__name__: kind for kind in COLUMNS}
+_DERIVATIVE = {
+    "RandomWalk": 1,
+    "ConstantVelocity": 2,
+    "ConstantAcceleration": 3,
+    "CoordinatedTurn": 2,
+}
+# First guesses, in metres, seconds and radians.
+_WHEELED_Q, _Q_TURN = 1e-2, 1e-3
+_MOST_BYTES = 2**20
+
+
+def plan_from_config(path: Path) -> Plan:
+    with _at(str(path)):
+        if path.stat().st_size > _MOST_BYTES:
+            raise ValueError("it is larger than the limit of 1 MiB")
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _check_keys(
+            config, ("motion", "sensors", "odometry", "start"), required=("motion", "sensors")
+        )
+        sources, frame = _sources(_tables(config, "sensors"), path.parent)
+        parts, guessed = _motion_parts(_tables(config, "motion"), sources)
+        motion = complete(parts, sources)
+        with _at("odometry"):
+            odometry = _odometry(config.get("odometry"), motion, path.parent)
+        with _at("start"):
+            prior = _prior(config.get("start", {}), motion)
+        return Plan(motion, guessed, sources, frame, odometry, prior)
+
+
+@contextlib.contextmanager
+def _at(place: str) -> Iterator[None]:
+    """Say where in the file an error arose. A log's errors name their own file."""
+    try:
+        yield
+    except LogError:
+        raise
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
+def _unknown(what: str, name: object, known: Collection[str]) -> ValueError:
+    folded = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), folded, n=1, cutoff=0.0)
+    return ValueError(f"unknown {what} {name!r}; did you mean {folded[nearest[0]]!r}?")
+
+
+def _check_keys(table: Any, known: Collection[str], required: Collection[str] = ()) -> None:
+    if not isinstance(table, dict):
+        raise ValueError(f"expected a table, got {table!r}")
+    for key in table:
+        if key not in known:
+            raise _unknown("key", key, known)
+    if missing := [key for key in required if key not in table]:
+        raise ValueError(f"{missing[0]!r} is missing")
+
+
+def _tables(config: dict[str, Any], key: str) -> list[Any]:
+    tables = config[key] if isinstance(config[key], list) else [config[key]]
+    if not tables:
+        raise ValueError(f"{key!r} is empty")
+    return tables
+
+
+def _model(
+    table: Any, kinds: dict[str, Any], more: tuple[str, ...] = ()
+) -> tuple[Any, dict[str, Any]]:
+    """The class that a table names, and the table's arguments for it."""
+    name = table.get("model") if isinstance(table, dict) else None
+    if name is not None and (not isinstance(name, str) or name not in kinds):
+        raise _unknown("model", name, kinds)
+    options = kinds.values() if name is None else [kinds[name]]
+    own = {field.name for kind in options for field in dataclasses.fields(kind)} - {"origin"}
+    _check_keys(table, {"model", *own, *more}, required=("model", *more[:1]))
+    return kinds[table["model"]], {key: value for key, value in table.items() if key in own}
+
+
+def _table(settings: dict[str, Any], folder: Path, columns: Collection[str]) -> Table:
+    names = settings.get("columns", {})
+    with _at("columns"):
+        _check_keys(names, {"time", *columns})
+    return Table(
+        folder / settings["file"], {key: str(name) for key, name in names.items()}, columns
+    )
+
+
+def _sources(tables: list[Any], folder: Path) -> tuple[list[Source], Any]:
+    read = []
+    for number, table in enumerate(tables, start=1):
+        with _at(f"sensor {number}"):
+            kind, settings = _model(table, _SENSORS, ("file", "columns"))
+            own, arguments = COLUMNS[kind]
+            columns = {name.rstrip("?") for names in (own, *arguments.values()) for name in names}
+            columns |= {
+                "Position": {"latitude", "longitude", "height"},
+                "Pseudorange": {"system"},
+            }.get(table["model"], set())
+            settings.setdefault("name", f"sensor {number}")
+            read.append((kind, settings, read_log(_table(table, folder, columns), kind)))
+    frame, sources = choose_frame([log for *_, log in read]), list[Source]()
+    for number, (kind, settings, log) in enumerate(read, start=1):
+        with _at(f"sensor {number}"):
+            if any(source.sensor.name == settings["name"] for source in sources):
+                raise ValueError(f"another sensor is named {settings['name']!r}")
+            sources.append(make_source(kind, log.within(frame), frame, settings))
+    return sources, frame
+
+
+def _motion_parts(tables: list[Any], sources: list[Source]) -> tuple[list[Motion], tuple[str, ...]]:
+    """The models to add up, and which noises of the first are to be estimated."""
+    parts, guesses = list[Motion](), {}
+    for table in tables:
+        with _at("motion"):
+            kind, settings = _model(table, _MOTIONS)
+            needed = [f.name for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING]
+            if not parts:
+                order, dims = _DERIVATIVE.get(table["model"]), settings.get("dims", 2)
+                first = {
+                    "q": first_q(sources, order, dims) if order else _WHEELED_Q,
+                    "q_turn": _Q_TURN,
+                }
+                guesses = {
+                    key: first[key] for key in needed if key in first and key not in settings
+                }
+                settings |= guesses
+            _check_keys(settings, settings, required=needed)
+            parts.append(kind(**settings))
+    return parts, tuple(guesses)
+
+
+def _odometry(table: Any, motion: Motion, folder: Path) -> Log | None:
+    if table is None:
+        if isinstance(motion.parts[0], motions.Wheeled):  # type: ignore[attr-defined]
+            raise ValueError("a Wheeled motion needs this table, with the file of its odometry")
+        return None
+    _check_keys(table, ("file", "columns", "controls", "wheel_base"), required=("file",))
+    if not motion.inputs:
+        raise ValueError("this motion takes no controls; Wheeled does")
+    base = table.get("wheel_base")
+    names = table.get("controls", ["speed", "yaw_rate"] if base is None else ["left", "right"])
+    if not isinstance(names, list) or len(names) != motion.inputs:
+        raise ValueError(f"controls must list {motion.inputs} columns, got {names!r}")
+    cells = _table(table, folder, names)
+    t, controls = cells.seconds(), np.column_stack([cells.numbers(name) for name in names])
+    if base is not None:
+        if not base > 0:
+            raise ValueError(f"wheel_base must be positive, got {base}")
+        controls = controls @ [[0.5, -1 / base], [0.5, 1 / base]]
+    order = np.argsort(t, kind="stable")
+    return Log(cells, order, t[order], controls[order], {})
+
+
+def _prior(table: Any, motion: Motion) -> dict[str, Any]:
+    """States that the table leaves out start unknown."""
+    _check_keys(table, motion.states)
+    x0, std = np.zeros(len(motion.states)), np.full(len(motion.states), np.inf)
+    for name, pair in table.items():
+        if np.shape(pair) != (2,):
+            raise ValueError(f"{name} must be [value, deviation], got {pair!r}")
+        x0[motion.states.index(name)], std[motion.states.index(name)] = pair
+    return {"x0": x0, "P0": std**2} if table else {}

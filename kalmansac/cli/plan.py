@@ -1,0 +1,136 @@
+"""What the command will run: a motion, and sensors with their logs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymap3d
+
+from kalmansac._arrays import Floats
+from kalmansac.cli.guesses import guess_q, guess_std
+from kalmansac.filter.state import Status
+from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.io.frames import Frame, Tangent
+from kalmansac.io.log import Log, kinds_in, read_log
+from kalmansac.io.table import Table
+from kalmansac.motion import Clock, Combined, ConstantVelocity, Motion, RandomWalk
+from kalmansac.sensors import Position, Pseudorange, Range, RangeRate, Sensor
+
+Values = tuple[float, ...]  # one, or one for each axis
+
+# Satellites' noise is much the same everywhere, and the filter learns what differs.
+_GNSS_STD = {Pseudorange: 2.0, RangeRate: 0.1}
+_GNSS_Q = (1.0, 1.0, 0.01)  # what moves on the ground changes its height slowly
+_HEIGHT_Q = 0.05  # for a planar motion under sensors that see height
+
+
+class Source(NamedTuple):
+    sensor: Sensor
+    log: Log
+    guessed: bool  # its std is only a first guess
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    motion: Combined
+    guessed: tuple[str, ...]  # the noises of the motion's first part that are only first guesses
+    sources: list[Source]
+    frame: Frame | None
+    odometry: Log | None = None
+    prior: dict[str, Any] = field(default_factory=dict)  # x0 and P0
+
+    @property
+    def logs(self) -> list[Log]:
+        return [source.log for source in self.sources] + ([self.odometry] if self.odometry else [])
+
+    def messages(self) -> list[Message]:
+        messages: list[Message] = [
+            r for sensor, log, _ in self.sources for r in log.readings(sensor)
+        ]
+        if self.odometry:
+            known = np.isfinite(self.odometry.z).all(axis=1)
+            messages += map(self.motion.control, self.odometry.t[known], self.odometry.z[known])
+        return messages
+
+    def with_noise(self, **noises: Any) -> Plan:
+        first, *rest = self.motion.parts
+        return replace(self, motion=Combined((replace(first, **noises), *rest)))  # type: ignore[type-var]
+
+
+def plan_for_log(path: Path, std: Values | None, q: Values | None) -> Plan:
+    """Constant velocity, with the sensors that the log's columns suggest."""
+    table = Table(path)
+    kinds = kinds_in(table)
+    logs = [read_log(table, kind) for kind in kinds]
+    frame = choose_frame(logs)
+    logs = [log.within(frame) for log in logs]
+    satellites, width = Pseudorange in kinds, logs[0].z.shape[1]
+    dims = 3 if satellites else logs[0].arguments["anchors"].shape[1] if Range in kinds else width
+    for name, values, most in ("std", std, max(width, len(kinds))), ("q", q, dims):
+        if values and len(values) not in (1, most):
+            raise ValueError(f"--{name} has {len(values)} values, and this log takes 1 or {most}")
+    stds = [*std, None] if std and satellites else [std and np.squeeze(std), None]
+    sources = [
+        make_source(kind, log, frame, {} if given is None else {"std": given})
+        for kind, log, given in zip(kinds, logs, stds, strict=False)
+    ]
+    motion = ConstantVelocity(dims, np.squeeze(q) if q else first_q(sources, 2))
+    return Plan(complete([motion], sources), () if q else ("q",), sources, frame)
+
+
+def make_source(
+    kind: type[Sensor], log: Log, frame: Frame | None, settings: dict[str, Any]
+) -> Source:
+    guessed = "std" not in settings and kind not in _GNSS_STD
+    if kind in _GNSS_STD:
+        settings = {"std": _GNSS_STD[kind], **settings, "origin": frame}
+    elif guessed:
+        settings = {"std": guess_std(log, alike=kind is Position), **settings}
+    return Source(kind(**settings), log, guessed)
+
+
+def first_q(sources: Sequence[Source], order: int, dims: int = 3) -> Floats | float:
+    """A first guess of the noise that drives this derivative of the position."""
+    if isinstance(sources[0].sensor, Pseudorange):
+        return np.array(_GNSS_Q) if dims == 3 else _GNSS_Q[0]
+    return guess_q(sources[0].log, np.ravel(sources[0].sensor.std)[0], order)
+
+
+def complete(parts: list[Motion], sources: Sequence[Source]) -> Combined:
+    """The motion, with the height and the clocks that its sensors need."""
+    states = Combined(tuple(parts)).states
+    systems = [s for source in sources for s in source.log.arguments.get("systems", ())]
+    spatial = any(
+        np.shape(log.arguments.get("anchors", log.z))[1] == 3 and not sensor.states
+        for sensor, log, _ in sources
+        if isinstance(sensor, Position | Range)
+    )
+    if (systems or spatial) and "y" in states and "z" not in states:
+        parts = [*parts, RandomWalk(1, _HEIGHT_Q, states=("z",))]
+    if systems and "clock_drift" not in states:
+        parts = [*parts, Clock(tuple(dict.fromkeys(systems)))]
+    return Combined(tuple(parts))
+
+
+def choose_frame(logs: Sequence[Log]) -> Frame | None:
+    for log in logs:
+        if "systems" in log.arguments:
+            return _first_fix(log)
+    return next((log.map() for log in logs if log.geodetic), None)
+
+
+def _first_fix(log: Log) -> Tangent:
+    systems = tuple(dict.fromkeys(log.arguments["systems"]))
+    if len(systems) > 16:
+        raise log.table.error(
+            f"column 'system' has {len(systems)} values: it should name constellations"
+        )
+    kf = KalmanSAC(RandomWalk(3, 1e4) + Clock(systems, q_drift=1e4))
+    for reading in log.readings(Pseudorange(_GNSS_STD[Pseudorange])):
+        if (estimate := kf.step(reading)).status is Status.TRACKING:
+            return Tangent(*map(float, pymap3d.ecef2geodetic(*estimate.x[:3])))
+    raise log.table.error("no pseudoranges fix a position: that takes four satellites")

@@ -1,0 +1,85 @@
+"""A track in the terms of the logs that it came from."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from kalmansac._arrays import Ints, Mask
+from kalmansac.cli.plan import Plan
+from kalmansac.filter.state import Status
+from kalmansac.filter.track import Track
+from kalmansac.plot import Marks
+from kalmansac.sensors import Position
+
+# A state this many times less certain than any reading has not been observed yet.
+_UNOBSERVED = 1e5
+
+
+def unobserved(plan: Plan, track: Track) -> Mask:
+    """For each step and state."""
+    return track.std > _UNOBSERVED * max(np.max(source.sensor.std) for source in plan.sources)
+
+
+def estimates(plan: Plan, track: Track) -> pd.DataFrame:
+    """In the logs' own frame, with times as they were written. What is unobserved is blank."""
+    table, blank = track.to_frame(), unobserved(plan, track)
+    written = pd.concat(
+        [pd.Series(log.table.times().to_numpy()[log.order], log.t) for log in plan.logs]
+    )
+    table["time"] = written[~written.index.duplicated()][track.t].to_numpy()
+    for name, rows in zip(track.states, blank.T, strict=True):
+        table.loc[rows, [name, f"std_{name}"]] = np.nan
+    return plan.frame.describe(table) if plan.frame else table
+
+
+def verdicts(plan: Plan, track: Track) -> pd.DataFrame:
+    """Every row of the files, with its verdict and its distance from the track in deviations."""
+    verdict = np.where(
+        np.isnan(track.distances), "skipped", np.where(track.inliers, "inlier", "outlier")
+    )
+    tables = []
+    for (sensor, log, _), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
+        rows = rows[np.argsort(log.order)]
+        added: dict[str, object] = (
+            {"sensor": sensor.name.partition("(")[0]} if len(plan.sources) > 1 else {}
+        )
+        added |= {"verdict": verdict[rows], "sigmas": track.distances[rows].round(2)}
+        table = pd.concat([log.table.cells.reset_index(drop=True), pd.DataFrame(added)], axis=1)
+        tables.append(table.loc[:, ~table.columns.duplicated(keep="last")])
+    return pd.concat(tables, ignore_index=True)
+
+
+def marks(plan: Plan, track: Track) -> Marks:
+    """What can be drawn beside the track: positions read, and known places."""
+    points, places = np.full((len(track.inliers), 2), np.nan), [np.zeros((0, 2))]
+    for (sensor, log, _), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
+        if isinstance(sensor, Position) and not sensor.states:
+            points[rows, : log.z.shape[1]] = log.z[:, :2]
+        places += [
+            log.arguments[key][:, :2] for key in ("anchors", "landmarks") if key in log.arguments
+        ]
+    return Marks(points, np.unique(np.vstack(places), axis=0), geographic=plan.frame is not None)
+
+
+def summary(track: Track) -> str:
+    rows, skipped = len(track.inliers), int(np.isnan(track.distances).sum())
+    outliers, lost = (
+        rows - skipped - int(track.inliers.sum()),
+        int((track.status == Status.LOST).sum()),
+    )
+    parts = [
+        f"{rows} rows in {len(track)} steps",
+        f"{outliers} outliers ({outliers / rows:.1%})",
+        *([f"{skipped} rows skipped"] if skipped else []),
+        f"{track.resets[-1]} resets",
+        *([f"lost for {lost} steps"] if lost else []),
+    ]
+    return ", ".join(parts)
+
+
+def _rows_of_sources(plan: Plan) -> list[Ints]:
+    """For each source, where its rows are among the track's, which are in order of time."""
+    times = [source.log.t for source in plan.sources]
+    places = np.argsort(np.argsort(np.concatenate(times), kind="stable"))
+    return np.split(places, np.cumsum([len(t) for t in times])[:-1])
