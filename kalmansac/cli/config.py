@@ -17,6 +17,7 @@ from kalmansac.cli.plan import Plan, Source, choose_frame, complete, first_q, ma
 from kalmansac.io.log import COLUMNS, Log, read_log
 from kalmansac.io.table import LogError, Table
 from kalmansac.motion import Motion
+from kalmansac.sensors import Pseudorange
 
 _MOTIONS = {
     name: getattr(motions, name)
@@ -30,7 +31,7 @@ _DERIVATIVE = {
     "CoordinatedTurn": 2,
 }
 # First guesses, in metres, seconds and radians.
-_WHEELED_Q, _Q_TURN = 1e-2, 1e-3
+_WHEELED_Q, _Q_TURN = 1e-2, 1e-4
 _MOST_BYTES = 2**20
 
 
@@ -147,6 +148,8 @@ def _motion_parts(tables: list[Any], sources: list[Source]) -> tuple[list[Motion
                     key: first[key] for key in needed if key in first and key not in settings
                 }
                 settings |= guesses
+                if order is None and any(isinstance(s.sensor, Pseudorange) for s in sources):
+                    guesses = {}  # likelihood would rather follow lasting reflections than odometry
             _check_keys(settings, settings, required=needed)
             parts.append(kind(**settings))
     return parts, tuple(guesses)

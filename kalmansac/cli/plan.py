@@ -25,7 +25,7 @@ Values = tuple[float, ...]  # one, or one for each axis
 # Satellites' noise is much the same everywhere, and the filter learns what differs.
 _GNSS_STD = {Pseudorange: 2.0, RangeRate: 0.1}
 _GNSS_Q = (1.0, 1.0, 0.01)  # what moves on the ground changes its height slowly
-_HEIGHT_Q = 0.05  # for a planar motion under sensors that see height
+_HEIGHT_Q = 0.02  # for a planar motion under sensors that see height
 
 
 class Source(NamedTuple):

@@ -38,6 +38,7 @@ MARK = np.dtype(
         ("evidence", "f8"),  # saturated
         ("support", "f8"),  # `evidence` beyond what rejecting every row would have had
         ("fit", "f8"),  # the evidence of its inliers' values, whatever their number
+        ("misplacement", "f8"),  # what its outliers cost for lying where few do
         ("likelihood", "f8"),  # `evidence` before saturation, plus the parent's weight
     ]
 )

@@ -66,7 +66,7 @@ def branch(scene: Scene, parents: Bank, p: int, effort: Effort, children: Bank) 
                     learn_scale(
                         children.scales[c, s], scene.odds[s].side, scene.batch, s, shares, seen
                     )
-        saturated, full, remoteness, fit = weigh(scene, terms, seen, shares)
+        saturated, full, remoteness, mark.misplacement, fit = weigh(scene, terms, seen, shares)
         if number == 0:
             # A stale group grows vague, and that alone must not pass for support.
             base = saturated - price + (remoteness if followed else 0.0)

@@ -81,13 +81,14 @@ class Evidence(NamedTuple):
     saturated: float
     full: float
     remoteness: float  # what both were charged for having no inliers
+    misplacement: float  # and for where the outliers lie
     fit: float  # of the inliers' values alone, whatever their number
 
 
 @kernel
 def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> Evidence:
     """`seen` is from the posterior, whose own price the caller subtracts."""
-    batch, saturated, full, remoteness, fit = scene.batch, 0.0, 0.0, 0.0, 0.0
+    batch, saturated, full, remoteness, misplacement, fit = scene.batch, 0.0, 0.0, 0.0, 0.0, 0.0
     for s in range(len(scene.sensors)):
         if batch.usable[s] == 0:
             continue
@@ -116,9 +117,9 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> Evide
             kept = _saturate(earned, limit + max(gates / lines, 0.0) * min(batch.span[s], lines))
         if model.side != 0.0 or not fixes_state(batch, s):
             misplaced = _misplacement(batch, s, model, terms, seen, shares, lines)
-            earned, kept = earned - misplaced, kept - misplaced
+            earned, kept, misplacement = earned - misplaced, kept - misplaced, misplacement + misplaced
         saturated, full = saturated + kept, full + earned
-    return Evidence(saturated, full, remoteness, fit)
+    return Evidence(saturated, full, remoteness, misplacement, fit)
 
 
 @kernel

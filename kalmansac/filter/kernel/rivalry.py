@@ -27,6 +27,7 @@ from kalmansac.filter.kernel.challengers import CHANCE, JUMP_PRIOR, least_group
 from kalmansac.filter.kernel.claims import STALE
 from kalmansac.filter.kernel.evidence import Scene
 from kalmansac.filter.kernel.gaussian import apart, distance, log_add
+from kalmansac.filter.kernel.learning import ONE_SIDED
 from kalmansac.filter.kernel.rows import fixes_state
 
 # The most that a challenger, and a known rival, can gain on the track in one step. From
@@ -122,6 +123,9 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
         gain = min(gain, 0.0)
     elif mark.role == RIVAL:
         gain = min(gain, _RIVAL_GAIN + (_WELL_KNOWN - mark.held) / 4)
+    if mark.role != NOISE and _reflects(scene, mark.sensor):
+        # Reflections last, and agree on false places. What refutes a track is a row too short.
+        gain = min(gain, _RIVAL_GAIN / 2 + children.marks[leader].misplacement / 2)
     mark.weight += min(gain, _MOST_GAIN) + behind
     if mark.role != NOISE and _vetoed(scene, mark):
         mark.weight = min(mark.weight, _VETOED_WEIGHT)
@@ -172,6 +176,12 @@ def _disputed_support(scene: Scene, children: Bank, c: int, leader: int) -> tupl
         max(mark.support, _TRACE) * min(own / max(mark.inliers, 1), 1.0),
         max(lead.support * share, lead.fit * share - choices, 0.0),
     )
+
+
+@kernel
+def _reflects(scene: Scene, s: int) -> bool:
+    one_sided = scene.batch.usable[s] > scene.batch.span[s] and abs(scene.odds[s].side) >= ONE_SIDED
+    return one_sided and not fixes_state(scene.batch, s)
 
 
 @kernel
