@@ -268,3 +268,41 @@ def test_reusing_a_buffer_or_rebuilding_the_sensor_changes_nothing():
     first, second = (ks.KalmanSAC(ConstantVelocity(2, 1)).run(r) for r in (careless, careful))
     assert_array_equal(first.x, second.x)
     assert_array_equal(first.P, second.P)
+
+
+@pytest.mark.parametrize("batch", [[0, 40], [0, 0, 40, 0, 0, 0]])
+def test_one_true_row_is_enough_to_know_a_rival(batch):
+    rng, batch = np.random.default_rng(0), np.array(batch)
+    batches = [rng.normal(rows, 0.2) for rows in [batch] * 12 + [batch[batch == 0]] * 6 + [batch]]
+    assert all(abs(e.x[0] - 40) < 1 for e in feed(scalar(40, 1), Position(0.2), batches))
+
+
+@pytest.mark.parametrize("first", [1e12, 3.4e38])
+def test_a_huge_first_value_does_not_lock_it_out(first):
+    last = feed(scalar(), Position(0.1), [[first]] + [[10.1, 9.9, 10.0]] * 5)[-1]
+    assert (last.status, last.x[0]) == ("tracking", pytest.approx(10, abs=0.01))
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_state_first_observed_later_has_no_prior_either(trusted):
+    kf = ks.KalmanSAC(ConstantVelocity(2, 0.01))
+    kf.step(Position(1e-3, states=["vx", "vy"], trusted=trusted).reading(0, [1, 2]))
+    estimate = kf.step(Position(100, trusted=trusted).reading(1, [5e5, 5e6]))
+    assert_allclose(estimate.x, [5e5, 5e6, 1, 2], rtol=1e-9)
+    assert_allclose(estimate.P.diagonal(), [1e4, 1e4, 0.01, 0.01], rtol=1e-3)
+    assert estimate.resets == 0
+
+
+@pytest.mark.parametrize("fault", ["offset", "frozen"])
+def test_a_fast_faulty_sensor_does_not_take_the_track_from_a_slow_one(fault):
+    rng, kf = np.random.default_rng(0), ks.KalmanSAC(ConstantVelocity(2, 0.1))
+    slow, fast = Position(1), Position(0.3)
+    for t in np.arange(900) / 10:
+        truth = np.array([2 * t, 0])
+        if t % 1 == 0:
+            estimate = kf.step(slow.reading(t, rng.normal(truth, 1)))
+            assert t < 60 or np.linalg.norm(estimate.x[:2] - truth) < 5
+        else:
+            wrong = truth + 30 if fault == "offset" else [80, 0]
+            kf.step(fast.reading(t, rng.normal(truth if t < 40 else wrong, 0.3)))
+    assert estimate.resets <= 2

@@ -175,3 +175,38 @@ def test_bad_input_gets_one_line_and_changes_no_file(content, options, message, 
         "log.csv": content,
         "out.csv": "kept",
     }
+
+
+@pytest.mark.parametrize("form", ["thrice", "held", "parked", "placeholder", "rounded"])
+def test_repeated_values_do_not_spoil_the_noise(form, capsys):
+    log, truth = positions(), drive()[1]
+    if form in ("thrice", "held"):
+        log = log.loc[log.index.repeat(3 if form == "thrice" else 5)]
+        log["time"] += np.tile(np.arange(5) / 5, 120) if form == "held" else 0
+    elif form == "parked":
+        log = pd.concat([log.loc[[0] * 300].assign(time=np.arange(-300, 0)), log])
+    elif form == "placeholder":
+        log.loc[0, ["x", "y"]] = 3.4e38
+    else:
+        log = log.assign(x=(log.x / 4).round() * 4, y=(log.y / 4).round() * 4)
+    out = track(log).query("time >= 10 and time % 1 == 0")
+    assert np.abs(out[["x", "y"]] - truth[10:]).max(axis=None) < 5
+    assert 0.1 < float(re.search(r"--std (\S+)", capsys.readouterr().out)[1]) < 3
+    assert out.resets.iloc[-1] <= 1
+
+
+def test_what_has_not_been_read_yet_is_blank():
+    log = positions(3)
+    log.loc[:9, "z"] = np.nan
+    out = track(log, *NOISE)
+    assert out.z.isna().tolist() == [True] * 10 + [False] * 110
+    assert out.x.notna().all()
+
+
+def test_times_keep_their_date_and_their_order():
+    out = track("date,time,x\n2024-03-01,23:59:59,1\n2024-03-02,00:00:00,2\n", *NOISE)
+    assert out.time.tolist() == ["2024-03-01 23:59:59", "2024-03-02 00:00:00"]
+    assert track("time,x\n06:00:00,1\n21:00:00,2\n", *NOISE).time.tolist() == [
+        "06:00:00",
+        "21:00:00",
+    ]

@@ -64,3 +64,11 @@ def test_benchmarks(run):
     assert "| kidnapped | 1.0" in run("sims/accuracy.py", "1")
     assert "| 2000 | 50% |" in run("sims/speed.py", "1")
     assert "horizontal RMSE" in run("sims/recorded.py", "examples/drive.csv", "examples/drive.csv")
+
+
+def test_robot_example(run):
+    said = run("examples/robot.py")
+    assert int(re.search(r"found again (\d+) steps", said)[1]) in range(1, 7)
+    assert "resets: 1" in said
+    filtered, smoothed = map(float, re.findall(r"error: (\S+) cm", said))
+    assert smoothed < filtered < 6

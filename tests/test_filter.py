@@ -188,3 +188,16 @@ def test_importing_loads_no_heavy_library():
     heavy = "{'pandas', 'matplotlib', 'filterpy', 'dask'}"
     program = f"import sys, kalmansac; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_tune_keeps_a_control_in_force_through_a_long_log():
+    cart = ks.motion.Continuous([[0, 1], [0, 0]], [0, 0.01], [0, 1], states=["x", "vx"])
+    t = np.arange(3000) / 10
+    readings = map(Position(1).reading, t, np.random.default_rng(0).normal(t**2, 1))
+    assert ks.tune(cart, [cart.control(0, 2), *readings]).q_factor < 1
+
+
+def test_two_sensors_of_one_step_cannot_share_a_name():
+    readings = [Position(std, name="a").reading(0, 1.0) for std in (1, 2)]
+    with pytest.raises(ValueError, match="both named 'a'"):
+        ks.KalmanSAC(RandomWalk(1, 1)).step(*readings)

@@ -63,6 +63,9 @@ class Sensor(ABC):
         std = deviations("std", self.std)
         if std.ndim > 1 or np.isnan(std).any():
             raise ValueError(f"std must be one positive number, or one for each component: {std}")
+        for flag in ("trusted", "exclusive"):
+            if (value := getattr(self, flag, False)) not in (True, False):
+                raise ValueError(f"{flag} must be true or false, got {value!r}")
         self._settle(std=nested(std), bias=state_names(self.bias) if self.bias else ())
         if self.states is not None:
             self._settle(states=state_names(self.states))
