@@ -18,9 +18,9 @@ def flight(satellites, receiver):
     return distances
 
 
-def drive(steps=80, count=12):
+def drive(steps=80, count=12, seed=0):
     """The log, the true ECEF positions, and the odometry of a drive around a circle."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     sky = pymap3d.aer2ecef(
         np.arange(count) * 137.5 % 360, rng.uniform(15, 85, count), 2.2e7, *ORIGIN
     )

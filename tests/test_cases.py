@@ -303,6 +303,6 @@ def test_a_fast_faulty_sensor_does_not_take_the_track_from_a_slow_one(fault):
             estimate = kf.step(slow.reading(t, rng.normal(truth, 1)))
             assert t < 60 or np.linalg.norm(estimate.x[:2] - truth) < 5
         else:
-            wrong = truth + 30 if fault == "offset" else [80, 0]
+            wrong = truth + 30 if fault == "offset" else [60, 0]
             kf.step(fast.reading(t, rng.normal(truth if t < 40 else wrong, 0.3)))
     assert estimate.resets <= 2

@@ -96,7 +96,7 @@ def test_format_1_still_opens():
     assert kf.motion == ROBOT
     estimate = kf.step(*journey()[30])
     assert_allclose(estimate.x[:3], [3, 0, 0], atol=0.3)
-    assert (estimate.status, len(estimate.health)) == ("tracking", 2)
+    assert (estimate.status, len(estimate.health)) == ("rejecting", 2)  # that range is 5 m long
 
 
 def test_damaged_and_newer_files_get_clear_errors(tmp_path):

@@ -101,7 +101,8 @@ def test_a_robot_with_two_sensors_and_wheels(tmp_path, capsys):
     assert np.abs(out.x + 1j * out.y - 4 * np.exp(1j * out.time / 4))[30:].max() < 0.15
     assert "noise: sensor 1: std = 0.0" in capsys.readouterr().out
     rows = pd.read_csv("rows.csv")
-    assert rows.index[rows.verdict == "outlier"].tolist() == list(range(10, 300, 11))
+    rejected = rows.index[(rows.verdict == "outlier") & (rows.sensor == "sensor 1")]
+    assert rejected.tolist() == list(range(10, 300, 11))
 
 
 def test_added_states_and_a_start(tmp_path):

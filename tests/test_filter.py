@@ -193,8 +193,10 @@ def test_importing_loads_no_heavy_library():
 def test_tune_keeps_a_control_in_force_through_a_long_log():
     cart = ks.motion.Continuous([[0, 1], [0, 0]], [0, 0.01], [0, 1], states=["x", "vx"])
     t = np.arange(3000) / 10
-    readings = map(Position(1).reading, t, np.random.default_rng(0).normal(t**2, 1))
-    assert ks.tune(cart, [cart.control(0, 2), *readings]).q_factor < 1
+    noise = np.random.default_rng(0).normal(size=len(t))
+    driven, still = (list(map(Position(1).reading, t, z)) for z in (t**2 + noise, noise))
+    told = ks.tune(cart, [cart.control(0, 2), *driven]).q_factor
+    assert told == ks.tune(cart, still).q_factor < ks.tune(cart, driven).q_factor / 10
 
 
 def test_two_sensors_of_one_step_cannot_share_a_name():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
+
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask, triangular
@@ -49,9 +51,10 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
 
     placed = ~np.isnan(std)
     if placed.any():
+        bounds = ChainMap(motion.first_stds, *(part.channel.sensor.first_stds for part in parts))
         for j in np.flatnonzero(~placed & (widths > UNKNOWN / 1e3)):
-            std[j] = first[j] = motion.first_stds.get(motion.states[j], vast)
-            unknown[j] = motion.states[j] not in motion.first_stds
+            std[j] = first[j] = bounds.get(motion.states[j], vast)
+            unknown[j] = motion.states[j] not in bounds
         changed = ~np.isnan(std)
         root[changed] = 0.0
         root = triangular(np.hstack([root, np.diag(np.nan_to_num(std))]))

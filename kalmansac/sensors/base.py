@@ -147,6 +147,11 @@ class Sensor(ABC):
         """After how much each component wraps around; 0 if it does not."""
         return 0.0
 
+    @property
+    def first_stds(self) -> dict[str, float]:
+        """Deviations about zero for unknown states that it does not observe, if it knows any."""
+        return {}
+
     def sample_size(self, names: Names, d: int) -> int:
         """How many rows `solve` needs."""
         return -(-len(names) // d)

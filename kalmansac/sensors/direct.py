@@ -157,6 +157,9 @@ class Doppler(Sensor):
             slopes[:, :, 0, -1] = ways.real * x[:, 1:2] - ways.imag * x[:, :1]
         return z, slopes
 
+    def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
+        return [near]  # given the heading, the rows are linear
+
 
 def _velocities(sensor: Sensor, motion: Motion) -> Names:
     found = [name for name in ("vx", "vy", "vz") if name in motion.states]

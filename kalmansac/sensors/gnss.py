@@ -26,6 +26,7 @@ _STRONG = 45.0
 _DOUBLING = 8.0  # dB
 # Reflected signals are weak: each dB above the others adds this to a row's log odds of being true.
 _FAVOUR = 0.4
+_SPEED = 50.0
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class Pseudorange(_Receiver):
     @property
     def periods(self) -> ArrayLike:
         return LIGHT / 1000
+
+    @property
+    def first_stds(self) -> dict[str, float]:
+        # Were any speed as likely, any four reflections would make a second fix.
+        return {"vx": _SPEED, "vy": _SPEED, "vz": _SPEED / 10 if self.origin else _SPEED}
 
     def observed(self, motion: Motion) -> Names:
         clocks = [name for name in motion.states if name.startswith("clock_")]
