@@ -91,7 +91,7 @@ def test_a_motion_of_ones_own_is_passed_back(tmp_path):
 
 
 def test_format_1_still_opens():
-    """The file was saved from `stopped_at(30)`. Never write it again: add a file for a new format."""
+    """The file was saved from `stopped_at(30)`. Never rewrite it: a new format adds a file."""
     kf = ks.KalmanSAC.load(Path(__file__).with_name("checkpoint_format_1.npz"))
     assert kf.motion == ROBOT
     estimate = kf.step(*journey()[30])
