@@ -1,8 +1,9 @@
-"""Horizontal RMSE of `kalmansac track`, with no options, on a recorded log with ground truth.
+"""RMSE of `kalmansac track`, filtered and smoothed, on a recorded log with ground truth.
 
-usage: python sims/recorded.py LOG.csv TRUTH.csv [FROM TO]
+usage: python sims/recorded.py LOG_OR_CONFIG TRUTH.csv [FROM TO]
 
-The truth has `time` and either `latitude, longitude` or `x, y`. FROM and TO limit the times scored.
+The truth has `time` and `latitude, longitude`, or `x, y`, or for pseudoranges `x, y, z` in ECEF.
+FROM and TO limit the times scored.
 """
 
 import sys
@@ -15,16 +16,32 @@ import pymap3d
 
 from kalmansac.cli import main
 
-log, truth = sys.argv[1], pd.read_csv(sys.argv[2])
-with tempfile.TemporaryDirectory() as folder:
-    if main(["track", log, "-o", str(out := Path(folder, "track.csv"))]):
-        sys.exit(1)
-    track = pd.read_csv(out).iloc[5:]
-if len(sys.argv) > 3:
-    track = track[track.time.between(float(sys.argv[3]), float(sys.argv[4]))]
-geodetic = "latitude" in track
-columns = ["latitude", "longitude"] if geodetic else ["x", "y"]
-found = track[columns].to_numpy().T
-true = np.array([np.interp(track.time, truth.time, truth[name]) for name in columns])
-errors = np.array(pymap3d.geodetic2enu(*found, 0, *true, 0)[:2]) if geodetic else found - true
-print(f"horizontal RMSE: {np.sqrt((errors**2).sum(axis=0).mean()):.2f}")
+
+def follow(log, *options):
+    given = ["--config", log] if log.endswith(".toml") else [log]
+    with tempfile.TemporaryDirectory() as folder:
+        if main(["track", *given, *options, "-o", str(out := Path(folder, "track.csv"))]):
+            sys.exit(1)
+        return pd.read_csv(out).iloc[5:]
+
+
+def errors(track, truth):
+    """East and north; and up, for pseudoranges."""
+    satellites = "x" in track and "latitude" in track
+    columns = [*"xyz"] if satellites else ["latitude", "longitude"] if "x" not in track else [*"xy"]
+    found = track[columns].to_numpy().T
+    true = np.array([np.interp(track.time, truth.time, truth[name]) for name in columns])
+    if satellites:
+        return np.array(
+            pymap3d.ecef2enuv(*(found - true), *track[["latitude", "longitude"]].mean())
+        )
+    return found - true if "x" in track else np.array(pymap3d.geodetic2enu(*found, 0, *true, 0)[:2])
+
+
+for name, options in {"filtered": [], "smoothed": ["--smooth"]}.items():
+    track = follow(sys.argv[1], *options)
+    if len(sys.argv) > 3:
+        track = track[track.time.between(float(sys.argv[3]), float(sys.argv[4]))]
+    squares = (errors(track, pd.read_csv(sys.argv[2])) ** 2).mean(axis=1)
+    spatial = f", 3-D: {squares.sum() ** 0.5:.3g}" * (len(squares) > 2)
+    print(f"{name} horizontal RMSE: {squares[:2].sum() ** 0.5:.3g}{spatial}")

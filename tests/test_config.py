@@ -140,3 +140,29 @@ def test_mistakes_get_one_line(old, new, message, tmp_path, capsys):
     assert main(["track", "--config", str(config)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_three_satellites_give_no_fix(capsys):
+    sky.drive(count=3)[0].to_csv("three.csv", index=False)
+    assert main(["track", "three.csv"]) == 1
+    assert "four satellites" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"time": 1.7e9}, "share a clock"), ({"L": np.nan}, "no row holds")]
+)
+def test_odometry_that_cannot_be_used(change, message, tmp_path, capsys):
+    (config := write_robot(tmp_path / "run")).write_text(ROBOT)
+    pd.read_csv("run/wheels.csv").assign(**change).to_csv("run/wheels.csv", index=False)
+    assert main(["track", "--config", str(config)]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_the_documented_config_runs(tmp_path):
+    page = (Path(__file__).parent.parent / "docs/config.md").read_text(encoding="utf-8")
+    (config := write_robot(tmp_path / "run")).write_text(page.split("```")[1].removeprefix("toml"))
+    ranges = pd.read_csv("run/ranges.csv").rename(columns={"range": "dist_m"})
+    ranges.to_csv("run/radio.csv", index=False)
+    Path("run/wheels.csv").write_text("time,speed,yaw_rate\n0,1,0.25\n")
+    Path("run/gps.csv").write_text("time,x,y\n1,4,1\n")
+    assert abs(track("--config", str(config)).x.iloc[-1] - 4 * np.cos(29.9 / 4)) < 0.3

@@ -65,3 +65,11 @@ def test_an_extended_filter_with_landmarks_and_wrapped_bearings():
     assert_allclose(ekf.x, truth, atol=0.01)
     with pytest.raises(TypeError, match="needs both HJacobian and Hx"):
         ks.robust_update(ekf, z)
+
+
+def test_a_prior_that_is_far_off_does_not_lock_out():
+    kf, z = linear((4, 1)), np.random.default_rng(0).normal(1000, 0.3, (20, 2))
+    assert not ks.robust_update(kf, z * np.arange(1, 21)[:, None]).any()  # these do not agree
+    z[:5] *= -np.arange(1, 6)[:, None]
+    assert ks.robust_update(kf, z, 0.1).tolist() == [False] * 5 + [True] * 15
+    assert_allclose(kf.x.ravel(), [1000, 1000, 0, 0], atol=0.3)

@@ -93,7 +93,9 @@ def test_motion_contract(model, size):
         assert_allclose(move.F[min(k, len(move.F) - 1)], slopes(moved, x, 1e-4), atol=1e-7)
     assert move.noise.shape[:2] == (len(move.F), n)
     louder = model.scaled(4).transition(0.7, u, states).noise
-    assert_allclose(np.abs(louder[:, 0]), 2 * np.abs(move.noise[:, 0]), atol=1e-12)
+    growth = np.full(louder.shape[2], 2)
+    growth[-1] **= 1 + isinstance(model, motion.CoordinatedTurn)  # a term of second order
+    assert_allclose(np.abs(louder[:, 0]), growth * np.abs(move.noise[:, 0]), atol=1e-12)
 
 
 def predictor(sensor, model, context):
@@ -151,6 +153,14 @@ def test_every_sensor_rejects_outliers_and_finds_the_target(sensor, model, conte
         np.abs(np.sin(error) if np.any(sensor.periods) and model is not RECEIVER else error)
         < 2 * np.array(sensor.std)
     ).all()
+
+
+def test_a_turn_sampled_slowly_is_followed_from_no_prior():
+    t = 4.0 * np.arange(60)
+    truth = 4000 * np.column_stack([np.cos(t / 20), np.sin(t / 20)])
+    readings = map(sensors.Position(30).reading, t, np.random.default_rng(0).normal(truth, 30))
+    track = ks.KalmanSAC(motion.CoordinatedTurn(1, 0.01)).run(readings)
+    assert np.abs(track.x[:, :2] - truth).max() < 120
 
 
 @pytest.mark.parametrize("rate", [0.0, 1e-4, -0.8])

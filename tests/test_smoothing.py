@@ -103,3 +103,12 @@ def test_angles_are_smoothed_across_the_wrap():
         .smooth()
     )
     assert np.cos(smoothed.x[:, 2] - 0.5 * t).min() > np.cos(0.12)
+
+
+def test_a_state_that_is_first_observed_late_is_smoothed_back():
+    model = ConstantVelocity(1, 0.01) + RandomWalk(1, 1e-3, states="altitude")
+    fixes = [Position(1).reading(t, t + np.sin(t)) for t in range(40)]
+    heights = [Position(1, states="altitude").reading(t, 100 + np.cos(t)) for t in range(20, 40)]
+    alone, both = (ks.KalmanSAC(model).run(log).smooth() for log in (fixes, fixes + heights))
+    assert_allclose(both.std[:, 0], alone.std[:, 0], rtol=0.05)
+    assert_allclose(both.x[:, 2], 100, atol=0.5)

@@ -50,7 +50,19 @@ def plan_from_config(path: Path) -> Plan:
             odometry = _odometry(config.get("odometry"), motion, path.parent)
         with _at("start"):
             prior = _prior(config.get("start", {}), motion)
-        return Plan(motion, guessed, sources, frame, odometry, prior)
+        plan = Plan(motion, guessed, sources, frame, odometry, prior)
+        _check_overlap(plan.logs)
+        return plan
+
+
+def _check_overlap(logs: list[Log]) -> None:
+    for log in logs if len(logs) > 1 else ():
+        others = np.concatenate([other.t[[0, -1]] for other in logs if other is not log])
+        gap = max(others.min() - log.t[-1], log.t[0] - others.max())
+        if gap > np.ptp(others) + np.ptp(log.t):
+            raise log.table.error(
+                f"its times are {gap:.0f} s away from the other files': do they share a clock?"
+            )
 
 
 @contextlib.contextmanager
@@ -66,8 +78,9 @@ def _at(place: str) -> Iterator[None]:
 
 def _unknown(what: str, name: object, known: Collection[str]) -> ValueError:
     folded = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).lower(), folded, n=1, cutoff=0.0)
-    return ValueError(f"unknown {what} {name!r}; did you mean {folded[nearest[0]]!r}?")
+    nearest = difflib.get_close_matches(str(name).lower(), folded, n=1, cutoff=0.5)
+    advice = f"did you mean {folded[nearest[0]]!r}?" if nearest else f"use one of {sorted(known)}"
+    return ValueError(f"unknown {what} {name!r}; {advice}")
 
 
 def _check_keys(table: Any, known: Collection[str], required: Collection[str] = ()) -> None:
@@ -101,6 +114,8 @@ def _model(
 
 
 def _table(settings: dict[str, Any], folder: Path, columns: Collection[str]) -> Table:
+    if not isinstance(settings["file"], str):
+        raise ValueError(f"file must be a path in quotes, got {settings['file']!r}")
     names = settings.get("columns", {})
     with _at("columns"):
         _check_keys(names, {"time", *columns})
@@ -155,9 +170,9 @@ def _motion_parts(tables: list[Any], sources: list[Source]) -> tuple[list[Motion
     return parts, tuple(guesses)
 
 
-def _odometry(table: Any, motion: Motion, folder: Path) -> Log | None:
+def _odometry(table: Any, motion: motions.Combined, folder: Path) -> Log | None:
     if table is None:
-        if isinstance(motion.parts[0], motions.Wheeled):  # type: ignore[attr-defined]
+        if any(isinstance(part, motions.Wheeled) for part in motion.parts):
             raise ValueError("a Wheeled motion needs this table, with the file of its odometry")
         return None
     _check_keys(table, ("file", "columns", "controls", "wheel_base"), required=("file",))
@@ -169,9 +184,11 @@ def _odometry(table: Any, motion: Motion, folder: Path) -> Log | None:
         raise ValueError(f"controls must list {motion.inputs} columns, got {names!r}")
     cells = _table(table, folder, names)
     t, controls = cells.seconds(), np.column_stack([cells.numbers(name) for name in names])
+    if not np.isfinite(controls).all(axis=1).any():
+        raise cells.error(f"no row holds all of {', '.join(names)}")
     if base is not None:
-        if not base > 0:
-            raise ValueError(f"wheel_base must be positive, got {base}")
+        if not (isinstance(base, int | float) and base > 0):
+            raise ValueError(f"wheel_base must be a positive number, got {base!r}")
         controls = controls @ [[0.5, -1 / base], [0.5, 1 / base]]
     order = np.argsort(t, kind="stable")
     return Log(cells, order, t[order], controls[order], {})
@@ -182,7 +199,7 @@ def _prior(table: Any, motion: Motion) -> dict[str, Any]:
     _check_keys(table, motion.states)
     x0, std = np.zeros(len(motion.states)), np.full(len(motion.states), np.inf)
     for name, pair in table.items():
-        if np.shape(pair) != (2,):
+        if np.shape(pair) != (2,) or not isinstance(pair[1], int | float) or pair[1] < 0:
             raise ValueError(f"{name} must be [value, deviation], got {pair!r}")
         x0[motion.states.index(name)], std[motion.states.index(name)] = pair
     return {"x0": x0, "P0": std**2} if table else {}

@@ -133,4 +133,6 @@ def _first_fix(log: Log) -> Tangent:
     for reading in log.readings(Pseudorange(_GNSS_STD[Pseudorange])):
         if (estimate := kf.step(reading)).status is Status.TRACKING:
             return Tangent(*map(float, pymap3d.ecef2geodetic(*estimate.x[:3])))
-    raise log.table.error("no pseudoranges fix a position: that takes four satellites")
+    raise log.table.error(
+        "no pseudoranges fix a position: that takes four satellites at one time, in metres"
+    )

@@ -18,7 +18,10 @@ _UNOBSERVED = 1e5
 
 def unobserved(plan: Plan, track: Track) -> Mask:
     """For each step and state."""
-    return track.std > _UNOBSERVED * max(np.max(source.sensor.std) for source in plan.sources)
+    stds = np.hstack([source.sensor.std for source in plan.sources])
+    # The first width of an unknown state comes from the first sensor heard, perhaps the finest.
+    first = np.logical_and.accumulate(track.std > max(_UNOBSERVED * stds.min(), 100 * stds.max()))
+    return first | (track.std > _UNOBSERVED * stds.max())
 
 
 def estimates(plan: Plan, track: Track) -> pd.DataFrame:

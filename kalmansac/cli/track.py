@@ -74,8 +74,12 @@ def run(args: argparse.Namespace) -> None:
             with _progress("estimating noise", " passes") as bar:
                 plan = estimate_noise(plan, bar.update)
         track = _follow(plan, args.smooth)
-        if report.unobserved(plan, track)[:, 0].all():
-            raise ValueError(f"{given}: the rows never fix a position; are there enough anchors?")
+        place = track.states.index((plan.motion.positions or track.states)[0])
+        if report.unobserved(plan, track)[:, place].all():
+            raise ValueError(
+                f"{given}: the rows never fix a position; are there enough anchors or sensors, "
+                "and do the units agree?"
+            )
         if args.output:
             write_table(report.estimates(plan, track), drafts[args.output])
         if args.rows:

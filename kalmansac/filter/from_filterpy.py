@@ -9,18 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, Mask, Seed, floats, shaped
+from kalmansac.filter.channels import Channel
+from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import RandomWalk
-from kalmansac.sensors import Linear, Nonlinear
+from kalmansac.sensors import Linear, Nonlinear, Reading
 
 
 def robust_update(
     kf: Any,
     z: ArrayLike | None,
-    HJacobian: Callable[..., ArrayLike] | None = None,
-    Hx: Callable[..., ArrayLike] | None = None,
-    *,
+    HJacobian: Any = None,
+    Hx: Any = None,
     R: ArrayLike | None = None,
+    *,
     H: ArrayLike | None = None,
     args: Any = (),
     hx_args: Any = (),
@@ -34,8 +36,11 @@ def robust_update(
     `each` has one more argument of both functions for each row, such as its landmark. `kf.x` and
     `kf.P` are replaced in their own shapes; a call that raises changes nothing.
     """
-    if (HJacobian is None) != (Hx is None) or (Hx is None and not hasattr(kf, "H")):
-        raise TypeError("an ExtendedKalmanFilter needs both HJacobian and Hx")
+    if hasattr(kf, "H") and not callable(HJacobian):  # as in update(z, R, H)
+        R, H = R if HJacobian is None else HJacobian, H if Hx is None else Hx
+        HJacobian = Hx = None
+    elif not (callable(HJacobian) and callable(Hx)):
+        raise TypeError(f"{type(kf).__name__} has no H, so it needs both HJacobian and Hx")
     x, shape = floats("kf.x", kf.x).ravel(), np.shape(kf.x)
     R = floats("R", kf.R if R is None else R)
     H = None if Hx else floats("H", kf.H if H is None else H)
@@ -65,11 +70,27 @@ def robust_update(
         sensor = Nonlinear(h, np.ones(d), jacobian=jacobian)
         reading = sensor.reading(0, np.zeros(rows.shape), context=np.arange(len(rows)), R=R)
 
-    motion = RandomWalk(len(x), 0.0)
-    estimate = KalmanSAC(motion, x, kf.P, rng=rng, reacquire=False).step(reading)
+    estimate = _update(x, kf.P, reading, rng)
     kf.x, kf.P = estimate.x.reshape(shape).copy(), estimate.P.copy()
     kf.x_post, kf.P_post = kf.x.copy(), kf.P.copy()
     return estimate.inliers.copy()
+
+
+def _update(x: Floats, P: ArrayLike, reading: Reading, rng: Seed) -> Estimate:
+    """With no later step to settle it, a majority that agrees beats a prior with no support."""
+    motion = RandomWalk(len(x), 0.0)
+    estimate = KalmanSAC(motion, x, P, rng=rng, reacquire=False).step(reading)
+    if estimate.inliers.any() or len(estimate.inliers) < 3:
+        return estimate
+    channel = Channel(reading.sensor, 0, motion)
+    (z,), (H,), *_ = channel.rows(channel.check(reading), x[None])
+    H, known = np.broadcast_to(H, (*z.shape, len(x))), np.abs(z) < 1e30
+    reach = np.abs(np.linalg.pinv(H[known])) @ np.abs(z[known] - H[known] @ x)
+    wider = KalmanSAC(motion, x, estimate.P + np.diag(reach**2), rng=rng, reacquire=False)
+    second = wider.step(reading)
+    agreeing = second.inliers.sum()
+    spare = agreeing * z.shape[1] - np.linalg.matrix_rank(H[second.inliers].reshape(-1, len(x)))
+    return second if agreeing > max(len(z) / 2, 2) and spare >= 2 else estimate
 
 
 def _rows(z: ArrayLike | None, d: int) -> Floats:

@@ -49,7 +49,7 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
         return None
     size = sensor.sample_size(channel.names, recent[0].z.shape[1])
     chosen = [entry for entry in recent if entry.t == recent[0].t]
-    if sum(len(entry.z) for entry in chosen) <= size and size > 1:
+    if sum(len(entry.z) for entry in chosen) <= size and size > 1 and sensor.polled:
         chosen = recent[: np.searchsorted(np.cumsum([len(e.z) for e in recent]), 2 * size + 1) + 1]
     span, memory = chosen[0].t - chosen[-1].t, unpack(state.memory)
     z = np.vstack([entry.z for entry in chosen]) - (

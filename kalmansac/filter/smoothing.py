@@ -75,7 +75,7 @@ def _trace(estimates: Sequence[Estimate]) -> _Lineage:
         linked[k] = origin >= 0 and move is not None
         # Before a jump, the leader of that time is the best account.
         ancestor = origin if linked[k] else 0
-        if move is None:  # states were given their first prior here
+        if move is None:  # there was no prior before
             continue
         view = min(ancestor, len(move.F) - 1)
         F[k], drift[k] = move.F[view], move.drift[view]

@@ -154,11 +154,12 @@ class KalmanSAC:
         move = self._move(state, dt) if state.placed and dt else self._still
         if not linear:
             state = state._replace(lookout=locating.remember(state.lookout, parts, t))
-        link: Transition | None = move if state.placed else None
+        link, replaced = move if state.placed else None, False
         if state.unknown and any(
             not state.unknown.keys().isdisjoint(p.channel.names) for p in parts
         ):
-            state, parts, move, link = self._place(state, parts, move)
+            state, parts, replaced = self._place(state, parts, move)
+            move = self._still if replaced else move
         if linear:
             rows = stack(parts, self._still.drift)
             result = fuse(state.memory, move, rows, state.seed, state.reacquire)
@@ -166,6 +167,9 @@ class KalmanSAC:
             state, result = fuse_nonlinear(state, self._motion, move, parts)
         if not result.findings.finite:
             raise ValueError(f"the state overflows at time {t}: check the units of time and noise")
+        if replaced:  # by the leader alone, from which all now descend
+            origins = unpack(result.memory)["marks"]["origin"]
+            np.minimum(origins, 0, out=origins)
         if state.periods is not None:
             angles.rewind(result, state.periods)
             if result.findings.jumped:
@@ -178,15 +182,13 @@ class KalmanSAC:
 
     def _place(
         self, state: State, parts: list[Part], move: Transition
-    ) -> tuple[State, list[Part], Transition, Transition | None]:
-        """As `starting.place`, at the new time: also the move left to make, and the link back."""
+    ) -> tuple[State, list[Part], bool]:
+        """As `starting.place`. A bank that it changes has already made the move."""
         ahead = fuse(state.memory, move, stack([], move.drift), state.seed, state.reacquire)
         placed, parts, changed = starting.place(
             state._replace(memory=ahead.memory), self._motion, parts
         )
-        if changed:
-            return placed, parts, self._still, None
-        return state._replace(unknown=placed.unknown), parts, move, move if state.placed else None
+        return placed if changed else state._replace(unknown=placed.unknown), parts, changed
 
     def _move(self, state: State, dt: float) -> Transition:
         if not self._motion.linear:

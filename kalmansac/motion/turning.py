@@ -46,7 +46,7 @@ class CoordinatedTurn(Motion):
         moved = (F[:, :, :4] @ about[:, :4, None])[:, :, 0]
         moved[:, 4] = about[:, 4]
 
-        noise = np.zeros((len(about), 5, 7))
+        noise = np.zeros((len(about), 5, 8))
         pair = [[dt / math.sqrt(3), 0], [math.sqrt(3) / 2, 0.5]]
         noise[:, :4, :4] = math.sqrt(self.q * dt) * np.kron(pair, np.eye(2))
         # A change of the rate at each of three moments bends the rest of the step.
@@ -55,6 +55,10 @@ class CoordinatedTurn(Motion):
             _set_pair(noise[:, 0:, column], size * sideways * (left * dt) ** 2 / 2)
             _set_pair(noise[:, 2:, column], size * sideways * left * dt)
             noise[:, 4, column] = size
+        # A wrong angle also shortens the step, which its Jacobian cannot show.
+        shortening = turn * velocity * min(self.q_turn * dt**3, 1.0)
+        _set_pair(noise[:, 0:, 7], shortening * dt / 3)
+        _set_pair(noise[:, 2:, 7], shortening)
         return Transition.through(about, moved, F, noise)
 
     def scaled(self, factor: float) -> Self:

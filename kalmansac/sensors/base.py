@@ -51,6 +51,9 @@ class Sensor(ABC):
     #: Whether a linearisation can fail within the distance that outliers fall.
     curved: ClassVar[bool] = True
 
+    #: Whether rows of several times may be solved together, as if the target stood still.
+    polled: ClassVar[bool] = True
+
     #: Whether many of its rows are known to read long, so that the filter need not learn it.
     reads_long: ClassVar[bool] = False
 

@@ -74,6 +74,7 @@ class Pseudorange(_Receiver):
     here. Receivers step their clocks by whole milliseconds, so readings count modulo one.
     """
 
+    polled: ClassVar[bool] = False  # three satellites would pass for more, as they move
     reads_long: ClassVar[bool] = True  # a reflected signal has come further
     # Reflections crowd just above the true range, so a row must fit better than usual.
     _wariness: ClassVar[float] = 1.0
