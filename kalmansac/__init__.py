@@ -7,15 +7,25 @@ from kalmansac.filter.state import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.filter.tuning import tune
+from kalmansac.filter.warming import precompile
+from kalmansac.streaming.aio import astream
+from kalmansac.streaming.fleet import Fleet
+from kalmansac.streaming.inbox import Inbox
+from kalmansac.streaming.sync import stream
 
 __all__ = [
     "Estimate",
+    "Fleet",
+    "Inbox",
     "KalmanSAC",
     "Status",
     "Track",
+    "astream",
     "motion",
+    "precompile",
     "ransac",
     "robust_update",
     "sensors",
+    "stream",
     "tune",
 ]

@@ -82,6 +82,11 @@ class KalmanSAC:
     def motion(self) -> Motion:
         return self._motion
 
+    @property
+    def t(self) -> float | None:
+        """The time of the last step, or `t0`; None before either."""
+        return self._state.t
+
     def step(self, *messages: Message) -> Estimate:
         """Move on to the messages' time, and judge all their rows together.
 
@@ -118,6 +123,10 @@ class KalmanSAC:
             resets=state.resets + 1,
             rejections=0,
         )
+
+    def restart_clock(self, t: float) -> None:
+        """Keep the track, but take the last step to have been at `t`, which may be earlier."""
+        self._state = self._state._replace(t=timestamp("t", t), lookout=Lookout())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, from which `load` continues bit for bit. It replaces `path` whole."""

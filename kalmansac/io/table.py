@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from kalmansac._arrays import Floats
+from kalmansac.io.names import SYNONYMS, plain
 
 MOST_BYTES = 2**30
 _SEPARATORS = ",;\t| "
@@ -25,13 +26,6 @@ _MOST_TITLE_LINES = 50
 _DAY, _EPOCH = 86_400, pd.Timestamp(0, tz="UTC")
 _MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none", "-"]
 _TELLING = ("x", "latitude", "range", "pseudorange")
-_SYNONYMS = {
-    "time": ["t", "timestamp", "datetime", "date_time", "time_s", "seconds"],
-    "latitude": ["lat"],
-    "longitude": ["lon", "lng", "long"],
-    "height": ["altitude", "alt", "elevation", "ele"],
-    "range": ["distance"],
-}
 
 
 class LogError(ValueError):
@@ -52,11 +46,11 @@ class Table:
         expected: Collection[str] = _TELLING,
     ) -> None:
         """`names` maps usual names to this file's. The header has a time and one of `expected`."""
-        self.path, self._renamed = path, {key: _plain(name) for key, name in (names or {}).items()}
+        self.path, self._renamed = path, {key: plain(name) for key, name in (names or {}).items()}
         wanted = {alias for name in expected for alias in self._aliases(name)}
         with self._blamed():
             self.cells = _parse(_text(path), set(self._aliases("time")), wanted, sorted(expected))
-        self._names = [_plain(name) for name in self.cells.columns]
+        self._names = [plain(name) for name in self.cells.columns]
 
     def error(self, problem: str) -> LogError:
         return LogError(f"{self.path}: {problem}")
@@ -75,7 +69,7 @@ class Table:
         return (
             (self._renamed[name],)
             if name in self._renamed
-            else (_plain(name), *_SYNONYMS.get(name, ()))
+            else (plain(name), *SYNONYMS.get(name, ()))
         )
 
     def __contains__(self, name: str) -> bool:
@@ -137,12 +131,6 @@ def _complaint(text: pd.Series, bad: object, problem: str) -> _Problem:
     return _Problem(f"line {line}, column {text.name!r}: {text[line][:40]!r} {problem}")
 
 
-def _plain(name: str) -> str:
-    """A column's name without its case, spacing, or a unit that is the expected one."""
-    name = re.sub(r"[(\[]\s*(m|s|sec|deg|°|utc)\s*[)\]]", "", name.lower())
-    return re.sub(r"[\s-]+", "_", name.strip("#\ufeff \t\xa0"))
-
-
 def _text(path: Path) -> str:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -202,7 +190,7 @@ def _find_header(
             cells = next(
                 csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
             )
-            names = set(map(_plain, cells))
+            names = set(map(plain, cells))
             if names & times and names & wanted:
                 return number, separator, cells
     if not first:

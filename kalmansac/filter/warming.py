@@ -1,0 +1,23 @@
+"""Compile all that a step can need, before a loop that cannot wait for it."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from kalmansac.filter.tracker import KalmanSAC
+from kalmansac.motion import RandomWalk
+from kalmansac.sensors import Range
+
+
+@functools.cache
+def precompile() -> None:
+    """Compile the filter, or load it from the cache, so that no later step has to."""
+    # Starting from ranges runs the offline search as well as the step.
+    anchors = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 8.0], [6.0, 8.0]])
+    KalmanSAC(RandomWalk(2, 1.0)).step(Range(0.1).reading(0.0, [5, 5, 5, 9], anchors=anchors))
+
+
+def is_compiled() -> bool:
+    return precompile.cache_info().currsize > 0

@@ -1,0 +1,177 @@
+"""Keyed streams: one filter for each vehicle or tag."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import reprlib
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable
+from dataclasses import KW_ONLY, dataclass
+from heapq import heappop, heappush
+from typing import Any
+
+from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.tracker import KalmanSAC
+from kalmansac.motion import Control
+from kalmansac.sensors import Reading
+from kalmansac.streaming.ordering import Timing
+from kalmansac.streaming.stats import Stats
+from kalmansac.streaming.stepping import Stepper, complaint
+
+_MOST_HELD_BY_A_KEY = 1000
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """In place of a filter: sources then give `(key, reading)`, and streams `(key, estimate)`.
+
+    `make(key)` builds a filter on first sight of a key, and it is dropped after `idle` seconds
+    without a reading. While there are `limit` of them, the readings of new keys are dropped.
+    """
+
+    make: Callable[[Any], KalmanSAC]
+    _: KW_ONLY
+    idle: float = 600.0
+    limit: int = 10_000
+
+    def __post_init__(self) -> None:
+        if not callable(self.make):
+            raise TypeError(f"make must be a function from a key to a filter, got {self.make!r}")
+        if not (self.idle > 0 and self.limit >= 1):
+            raise ValueError(f"idle and limit must be positive, got {self.idle} and {self.limit}")
+
+
+@dataclass(slots=True)
+class _Member:
+    key: Hashable
+    stepper: Stepper
+    heard: float = 0.0
+    timed: bool = False  # whether it has a place among the deadlines
+
+
+class Dispatcher:
+    """A `Stepper` for each key, so that each keeps its own order and clock."""
+
+    def __init__(self, fleet: Fleet, timing: Timing, sources: int, stats: Stats) -> None:
+        self._fleet, self._timing, self._open, self._stats = fleet, timing, sources, stats
+        self._members: OrderedDict[Hashable, _Member] = OrderedDict()  # longest unheard first
+        self._stirred: deque[_Member] = deque()  # those that may have a batch due
+        self._deadlines: list[tuple[float, int, _Member]] = []
+        self._serials, self._age = itertools.count(), _Age(2 * fleet.limit)
+
+    def push(self, source: int, item: Any, now: float) -> None:
+        if not _is_pair(item):
+            return self._stats.skip("malformed", complaint(item, "a hashable key and a reading"))
+        key, message = item
+        self._age.hear(key, message.t)
+        self._retire(self._age.at(now) - self._fleet.idle)
+        if (member := self._members.get(key) or self._admit(key)) is None:
+            why = f"key {reprlib.repr(key)} is past the limit of {self._fleet.limit} keys"
+            return self._stats.skip("dropped", why)
+        member.heard = self._age.at(now)
+        self._members.move_to_end(key)
+        member.stepper.push(source, message, now)
+        self._stir(member)
+
+    def end(self, source: int) -> None:
+        self._open -= 1
+        for member in () if self._open else self._members.values():
+            member.stepper.end(0)
+            self._stirred.append(member)
+
+    def rank(self, source: int, head: Any) -> float:
+        return time_of(head)
+
+    def wants(self, source: int) -> bool:
+        return True
+
+    @property
+    def deadline(self) -> float:
+        return self._deadlines[0][0] if self._deadlines else math.inf
+
+    def expire(self, now: float) -> None:
+        while self.deadline <= now:
+            member = heappop(self._deadlines)[2]
+            member.timed = False
+            member.stepper.expire(now)
+            self._stir(member)
+        self._retire(self._age.at(now) - self._fleet.idle)
+
+    def pop(self) -> tuple[Hashable, Estimate] | None:
+        while self._stirred:
+            if estimate := self._stirred[0].stepper.pop():
+                return self._stirred[0].key, estimate
+            self._stirred.popleft()
+        return None
+
+    @property
+    def latest(self) -> dict[Hashable, Estimate]:
+        return {key: m.stepper.latest for key, m in self._members.items() if m.stepper.latest}
+
+    def forecasts(self, now: float) -> list[tuple[Hashable, Estimate]]:
+        return [(key, e) for key, m in self._members.items() for e in m.stepper.forecasts(now)]
+
+    def _admit(self, key: Hashable) -> _Member | None:
+        if len(self._members) >= self._fleet.limit:
+            return None
+        if not isinstance(kf := self._fleet.make(key), KalmanSAC):
+            raise TypeError(f"a Fleet's make must return a KalmanSAC, got {kf!r}")
+        stepper = Stepper(kf, self._timing, 1, self._stats, _MOST_HELD_BY_A_KEY)
+        return self._members.setdefault(key, _Member(key, stepper))
+
+    def _stir(self, member: _Member) -> None:
+        self._stirred.append(member)
+        if not member.timed and member.stepper.deadline < math.inf:
+            heappush(self._deadlines, (member.stepper.deadline, next(self._serials), member))
+            member.timed = True
+
+    def _retire(self, before: float) -> None:
+        while self._members and next(iter(self._members.values())).heard < before:
+            member = self._members.popitem(last=False)[1]
+            member.stepper.end(0)
+            self._stirred.append(member)
+
+
+class _Age:
+    """How long a stream has run: by the driver's clock, or by any key's own if that is faster."""
+
+    def __init__(self, most_keys: int) -> None:
+        self._age, self._now, self._most_keys = 0.0, math.inf, most_keys
+        self._clocks: dict[Hashable, tuple[float, float]] = {}  # its last time, and its offset
+
+    def hear(self, key: Hashable, t: float) -> None:
+        if len(self._clocks) > self._most_keys:
+            self._clocks.clear()
+        last, offset = self._clocks.get(key) or (t, self._age - t)
+        self._age = max(self._age, min(t, last) + offset)  # one wild time ages nothing
+        self._clocks[key] = (t, offset)
+
+    def at(self, now: float) -> float:
+        self._age, self._now = self._age + max(now - self._now, 0.0), now
+        return self._age
+
+
+def _is_pair(item: Any) -> bool:
+    try:
+        key, message = item if isinstance(item, (tuple, list)) else ()
+        hash(key)
+    except (TypeError, ValueError):
+        return False
+    return isinstance(message, (Reading, Control))
+
+
+def time_of(item: Any) -> float:
+    return item[1].t if _is_pair(item) else -math.inf
+
+
+def engine(
+    kf: KalmanSAC | Fleet, timing: Timing, sources: int, stats: Stats
+) -> Stepper | Dispatcher:
+    if not isinstance(kf, KalmanSAC | Fleet):
+        raise TypeError(f"a stream needs a KalmanSAC or a Fleet, got {reprlib.repr(kf)}")
+    if not sources:
+        raise TypeError("a stream needs at least one source")
+    if isinstance(kf, Fleet):
+        return Dispatcher(kf, timing.checked(), sources, stats)
+    return Stepper(kf, timing.checked(), sources, stats)

@@ -1,0 +1,65 @@
+"""What the ordering knows of each source's times, and when it finds them suspect."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from kalmansac.filter.tracker import Message
+
+# Time, source, serial number, arrival, message: in the order in which entries sort.
+Entry = tuple[float, int, int, float, Message]
+
+FAR = 20.0  # usual gaps
+_LONGEST_RELAPSE = 4096  # readings
+
+
+@dataclass(slots=True)
+class Relapse:
+    """Late readings in a row, whose times advance: a backlog, or a clock that started again."""
+
+    first: float
+    last: float
+    times: int = 1
+    entries: deque[Entry] = field(default_factory=lambda: deque(maxlen=_LONGEST_RELAPSE))
+
+    @property
+    def gap(self) -> float:
+        return (self.last - self.first) / max(self.times - 1, 1)
+
+
+@dataclass(slots=True)
+class Lane:
+    """One source."""
+
+    newest: float  # of its readings that came in time
+    gap: float = 0.0  # the usual one between its times; 0 until it is known
+    spoken: bool = False
+    awaited: bool = True  # false from when it keeps others waiting until it is next in time
+    ended: bool = False
+    relapse: Relapse | None = None
+    missed: float = 0.0  # how far other sources' relapses have run since it was last in time
+
+    @property
+    def position(self) -> float:
+        """How far it has been read. Sources are read in step, even while one is late."""
+        return self.newest + (self.relapse.last - self.relapse.first if self.relapse else 0.0)
+
+    def advance(self, t: float) -> None:
+        if t > self.newest:
+            if self.spoken:
+                # The longest of late, since readings come in bursts; but one pause is no habit.
+                self.gap = max(min(t - self.newest, FAR * self.gap or math.inf), 0.98 * self.gap)
+            self.newest = t
+        self.spoken, self.awaited, self.relapse, self.missed = True, not self.ended, None, 0.0
+
+    def fall_behind(self, entry: Entry, lateness: float) -> float:
+        """Add a late reading to the relapse, and return how much further that has run."""
+        t, relapse = entry[0], self.relapse
+        if relapse is None or t < relapse.last - lateness:
+            relapse = self.relapse = Relapse(t, t)
+        relapse.entries.append(entry)
+        further = max(t - relapse.last, 0.0)
+        relapse.last, relapse.times = relapse.last + further, relapse.times + (further > 0)
+        return further

@@ -1,0 +1,207 @@
+"""Put readings in order of time, and cut them into batches. It reads no clock and does no I/O."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import deque
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from kalmansac.filter.tracker import Message
+from kalmansac.sensors import Reading
+from kalmansac.streaming.lanes import FAR, Entry, Lane
+from kalmansac.streaming.stats import Stats
+
+MOST_HELD = 100_000
+# Late times in a row that show a restarted clock; fewer will do when no more can come.
+_RESTART, _RESTART_AT_THE_END = 5, 3
+
+
+class Timing(NamedTuple):
+    lateness: float
+    window: float
+    timed: bool  # whether the driver has a clock, by which waits can end
+
+    def checked(self) -> Timing:
+        for name, value in self._asdict().items():
+            if not 0 <= value < math.inf:
+                raise ValueError(f"{name} must be a finite time, 0 or more, got {value!r}")
+        return self
+
+
+class Order:
+    """`now` is the time of arrival, on any clock in seconds. `due` holds the output."""
+
+    def __init__(
+        self, timing: Timing, sources: int, start: float | None, stats: Stats, most: int = MOST_HELD
+    ) -> None:
+        #: Batches to step. A number says that the clock restarted, and what it now reads.
+        self.due: deque[list[Message] | float] = deque()
+        self.newest = -math.inf if start is None else start
+        self.newest_arrival = math.inf
+        self._lateness, self._stats, self._most = timing.lateness, stats, most
+        # Short of the whole, so that rounding never lets in the first of the next round.
+        self._window = 0.999 * timing.window
+        self._patience = self._lateness + self._window if timing.timed else math.inf
+        self._lanes = [Lane(self.newest) for _ in range(sources)]
+        self._horizon = self.newest  # anything earlier is late
+        self._held: list[Entry] = []
+        self._leaps: dict[int, Entry] = {}  # by lane, until another reading confirms them
+        self._serials = itertools.count()
+
+    def push(self, source: int, message: Message, now: float) -> None:
+        """Sources past the last lane share it, and still break ties."""
+        entry, number = (message.t, source, next(self._serials), now, message), self._lane(source)
+        if self._leaps:
+            self._settle_leaps(message.t, number)
+        if message.t < self._horizon:
+            self._fall_behind(self._lanes[number], entry)
+        elif self._is_leap(self._lanes[number], message.t, now):
+            self._leaps[number] = entry
+        else:
+            self._hold(entry)
+        self._release()
+
+    def end(self, source: int) -> None:
+        lane = self._lanes[source]
+        lane.ended, lane.awaited = True, False
+        if all(lane.ended for lane in self._lanes):
+            self._consider_restart(_RESTART_AT_THE_END)
+            while self._leaps:
+                self._hold(self._leaps.popitem()[1])
+            while self._held:
+                self._cut()
+        self._release()
+
+    def rank(self, source: int) -> float:
+        """The source of least rank is the one to read next."""
+        return self._lanes[source].position
+
+    def wants(self, source: int) -> bool:
+        """False while a source is ahead of another that is worth waiting for."""
+        lane = self._lanes[source]
+        if not (self._held and lane.awaited) or self._blocks(lane):
+            return True
+        return all(lane.position <= other.position for other in self._lanes if other.awaited)
+
+    @property
+    def deadline(self) -> float:
+        """When the next batch will have waited long enough."""
+        return self._held[0][3] + self._patience if self._held else math.inf
+
+    def expire(self, now: float) -> None:
+        while self.deadline <= now:
+            self._give_up_waiting()
+
+    def _lane(self, source: int) -> int:
+        return source if source < len(self._lanes) else len(self._lanes) - 1
+
+    def _hold(self, entry: Entry) -> None:
+        self._lanes[self._lane(entry[1])].advance(entry[0])
+        if entry[0] > self.newest:
+            self.newest, self.newest_arrival = entry[0], entry[3]
+        heappush(self._held, entry)
+        if len(self._held) > self._most:
+            self._give_up_waiting()
+
+    def _release(self) -> None:
+        passed = math.inf  # by every source that is awaited
+        for lane in self._lanes:
+            if lane.awaited and lane.newest < passed:
+                passed = lane.newest
+        if passed < math.inf:
+            self._horizon = max(self._horizon, passed - self._lateness)
+        while self._held and self._held[0][0] + self._window <= self._horizon:
+            self._cut()
+
+    def _blocks(self, lane: Lane) -> bool:
+        """Whether the source may yet bring something for the earliest batch."""
+        return lane.newest - self._lateness < self._held[0][0] + self._window
+
+    def _give_up_waiting(self) -> None:
+        for lane in self._lanes:
+            lane.awaited &= not self._blocks(lane)
+        self._cut()
+        self._release()
+
+    def _cut(self) -> None:
+        """Make the earliest batch due."""
+        held, first = self._held, heappop(self._held)
+        entries, t = [first], first[0]
+        end = t + self._window if isinstance(first[4], Reading) else t
+        while held and (self._lateness or self._window) and held[0][0] <= end:
+            entries.append(heappop(held))
+        if entries[-1][0] > t:
+            t = max(entry[0] for entry in entries if isinstance(entry[4], Reading))
+            entries = self._gather(entries, t)
+        self.due.append([entry[4] for entry in entries])
+        self._horizon = max(self._horizon, t)
+
+    def _gather(self, entries: list[Entry], t: float) -> list[Entry]:
+        """A window's readings, moved to its last one's time. Controls keep their own."""
+        batch: list[Entry] = []
+        for entry in entries:
+            message = entry[4]
+            if isinstance(message, Reading):
+                batch.append((*entry[:4], message._replace(t=t)))
+            elif message.t <= t:
+                self.due.append([message])
+            else:
+                heappush(self._held, entry)
+        return batch
+
+    def _far(self, gap: float) -> float:
+        """An unusual span of time for a source with this gap; infinite while none is known."""
+        gap = gap or max(lane.gap for lane in self._lanes)
+        return FAR * max(gap, self._lateness) if gap else math.inf
+
+    def _is_leap(self, lane: Lane, t: float, now: float) -> bool:
+        """A pause is none if that much time really passed."""
+        ahead = t - self.newest
+        return ahead > FAR * lane.gap and ahead > max(
+            self._far(lane.gap), 2 * (now - self.newest_arrival)
+        )
+
+    def _settle_leaps(self, t: float, lane: int) -> None:
+        middle = {number: (self.newest + leap[0]) / 2 for number, leap in self._leaps.items()}
+        for number in middle:
+            if t > middle[number]:
+                self._hold(self._leaps.pop(number))
+            elif number == lane:
+                leap = self._leaps.pop(number)[0]
+                self._stats.skip("dropped", f"time {leap} is wild: the next was {t}")
+
+    def _fall_behind(self, lane: Lane, entry: Entry) -> None:
+        self._stats.skip("late", f"time {entry[0]} came after {self.newest}")
+        further = lane.fall_behind(entry, self._lateness)
+        for other in self._lanes:
+            other.missed += further if other is not lane else 0.0
+        self._consider_restart(_RESTART)
+
+    def _consider_restart(self, times: int) -> None:
+        relapses = []
+        for lane in self._lanes:
+            relapse = lane.relapse
+            if relapse and self._horizon - relapse.last > self._far(relapse.gap or lane.gap):
+                relapses.append(relapse)
+            elif self.newest - lane.newest + lane.missed < self._far(lane.gap) and lane.spoken:
+                return  # a live source still keeps the old time
+        if any(relapse.times >= times for relapse in relapses):
+            self._restart(sorted(entry for relapse in relapses for entry in relapse.entries))
+
+    def _restart(self, entries: list[Entry]) -> None:
+        """Begin again with readings that were taken for late."""
+        while self._held:
+            self._cut()
+        while self._leaps:
+            self._stats.skip("dropped", f"time {self._leaps.popitem()[1][0]} is wild")
+        self._stats.restarts += 1
+        self._stats.late -= len(entries)
+        # How long the restart took is unknown, so one gap is assumed.
+        start = entries[0][0] - (entries[-1][0] - entries[0][0]) / len(entries)
+        self.due.append(start)
+        self.newest = self._horizon = start
+        self._lanes = [Lane(start, awaited=not old.ended, ended=old.ended) for old in self._lanes]
+        for entry in entries:
+            self._hold(entry)

@@ -1,0 +1,36 @@
+"""What became of every reading."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+_log = logging.getLogger("kalmansac")
+_ALWAYS_LOGGED = 5
+
+
+@dataclass(slots=True)
+class Stats:
+    """Counts of readings, controls included. Each one received ends in one of the next four."""
+
+    received: int = 0
+    stepped: int = 0
+    late: int = 0  #: older than `lateness` allows
+    dropped: int = 0  #: a wild time, a full buffer or fleet, or still held when the stream closed
+    malformed: int = 0  #: not a reading, or one that the filter refused
+    restarts: int = 0  #: how many times the sources' clock started again
+
+    @property
+    def held(self) -> int:
+        """Received, and still waiting."""
+        return self.received - self.stepped - self.late - self.dropped - self.malformed
+
+    def skip(self, fate: Literal["late", "dropped", "malformed"], why: object) -> None:
+        """Count a reading, and log it ever more rarely, since a fault may last for weeks."""
+        setattr(self, fate, count := getattr(self, fate) + 1)
+        if count <= _ALWAYS_LOGGED or count.bit_count() == 1:
+            _log.warning("%s reading (%d so far): %.300s", fate, count, why)
+
+    def abandon(self) -> None:
+        self.dropped += self.held

@@ -1,0 +1,87 @@
+"""One filter behind its ordering: items in, estimates out."""
+
+from __future__ import annotations
+
+import copy
+import math
+import reprlib
+from typing import Any
+
+from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.motion import Control
+from kalmansac.sensors import Reading
+from kalmansac.streaming.ordering import MOST_HELD, Order, Timing
+from kalmansac.streaming.stats import Stats
+
+
+class Stepper:
+    """What a driver drives. `fleet.Dispatcher` has the same methods."""
+
+    def __init__(
+        self, kf: KalmanSAC, timing: Timing, sources: int, stats: Stats, most: int = MOST_HELD
+    ) -> None:
+        self._kf, self._stats = kf, stats
+        self._order = order = Order(timing, sources, kf.t, stats, most)
+        self.end, self.wants, self.expire = order.end, order.wants, order.expire
+        self.latest: Estimate | None = None
+        self._forecast_until = -math.inf
+
+    def push(self, source: int, item: Any, now: float) -> None:
+        if isinstance(item, (Reading, Control)):
+            self._order.push(source, item, now)
+        else:
+            self._stats.skip("malformed", complaint(item, "a reading or a control"))
+
+    def rank(self, source: int, head: Any) -> float:
+        return self._order.rank(source)
+
+    @property
+    def deadline(self) -> float:
+        return self._order.deadline
+
+    def pop(self) -> Estimate | None:
+        """Step the next batch that is due, if there is one."""
+        due = self._order.due
+        while due:
+            batch = due.popleft()
+            if not isinstance(batch, list):
+                self._kf.restart_clock(batch)
+                self._forecast_until = batch
+            elif estimate := self._step(batch):
+                self.latest = estimate
+                return estimate
+        return None
+
+    def forecasts(self, now: float) -> list[Estimate]:
+        """For the newest reading's time plus what has passed since it came; never backwards."""
+        if self.latest is None:
+            return []
+        t = self._order.newest + max(now - self._order.newest_arrival, 0.0)
+        self._forecast_until = max(t, self.latest.t, self._forecast_until)
+        return [self._kf.forecast(self._forecast_until)]
+
+    def _step(self, batch: list[Message]) -> Estimate | None:
+        try:
+            estimate = self._kf.step(*batch)
+        except ValueError as error:
+            sound = [message for message in batch if len(batch) > 1 and self._steps_alone(message)]
+            if len(sound) == len(batch):  # the fault is in their company
+                sound = []
+            for _ in range(len(batch) - len(sound)):
+                self._stats.skip("malformed", f"at time {batch[0].t}, {error}")
+            return self._step(sound) if sound else None
+        self._stats.stepped += len(batch)
+        return estimate
+
+    def _steps_alone(self, message: Message) -> bool:
+        try:
+            copy.copy(self._kf).step(message)
+        except ValueError:
+            return False
+        return True
+
+
+def complaint(item: Any, expected: str) -> object:
+    """A source may pass on an exception in place of what it could not read."""
+    return item if isinstance(item, Exception) else f"{reprlib.repr(item)} is not {expected}"
