@@ -8,6 +8,7 @@ from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.filter.tuning import tune
 from kalmansac.filter.warming import precompile
+from kalmansac.io.reading import read
 from kalmansac.streaming.aio import astream
 from kalmansac.streaming.fleet import Fleet
 from kalmansac.streaming.inbox import Inbox
@@ -24,6 +25,7 @@ __all__ = [
     "motion",
     "precompile",
     "ransac",
+    "read",
     "robust_update",
     "sensors",
     "stream",

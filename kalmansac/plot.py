@@ -11,6 +11,7 @@ from kalmansac.filter.state import Status
 from kalmansac.filter.track import Track
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -64,6 +65,28 @@ def draw(track: Track, marks: Marks, title: str) -> Figure:
     figure.legend(
         handles.values(), map(str, handles), loc="outside lower center", ncols=6, frameon=False
     )
+    return figure
+
+
+def draw_fleet(table: pd.DataFrame, by: str, title: str) -> Figure:
+    """The paths in a table of many objects' estimates."""
+    from matplotlib.figure import Figure
+
+    axes = (figure := Figure(figsize=(8, 6.5), dpi=130, layout="constrained")).subplots()
+    pairs = (("longitude", "latitude"), ("x", "y"), ("time", "x"))
+    across, up = next(pair for pair in pairs if pair[1] in table)
+    for key, own in table.groupby(by, sort=False):
+        along = np.arange(len(own)) if across == "time" else own[across].to_numpy(copy=True)
+        if across == "longitude":
+            along[~np.isnan(along)] = np.unwrap(along[~np.isnan(along)], period=360)
+        axes.plot(along, own[up], lw=1.1, label=f" {key}".replace("$", r"\$"))
+    axes.set(xlabel=across.replace("time", "step"), ylabel=up)
+    if across != "time":
+        stretch = 1 / np.cos(np.radians(table[up].median())) if up == "latitude" else 1.0
+        axes.set_aspect(min(stretch, 100), adjustable="datalim")
+    axes.set_title(title, loc="left", weight="bold", parse_math=False)
+    if len(axes.lines) <= 10:
+        figure.legend(loc="outside right upper", frameon=False)
     return figure
 
 

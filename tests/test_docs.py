@@ -63,6 +63,7 @@ def test_the_demo_log_is_the_simulated_one(run):
 def test_benchmarks(run):
     assert "| kidnapped | 1.0" in run("sims/accuracy.py", "1")
     assert "| 2000 | 50% |" in run("sims/speed.py", "1")
+    assert "astream" in run("sims/streams.py", "0.002")
     assert "horizontal RMSE" in run("sims/recorded.py", "examples/drive.csv", "examples/drive.csv")
 
 
@@ -72,3 +73,9 @@ def test_robot_example(run):
     assert "resets: 1" in said
     filtered, smoothed = map(float, re.findall(r"error: (\S+) cm", said))
     assert smoothed < filtered < 6
+
+
+def test_fusion_example(run):
+    said = run("examples/fusion.py", "1")
+    assert "late=0, dropped=0" in said
+    assert float(re.findall(r"error (\S+) m", said)[-1]) < 1

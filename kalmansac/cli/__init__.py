@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import signal
 import sys
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from kalmansac._jit import on_compile
-from kalmansac.cli import track
+from kalmansac.cli import stream, track
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,17 +22,23 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="kalmansac", description="Track a target through outliers.")
     parser.add_argument("--version", action="version", version=version("kalmansac"))
-    track.add_command(parser.add_subparsers(required=True, metavar="COMMAND"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in track, stream:
+        command.add_command(commands)
     args = parser.parse_args(argv)
     # Unwind on SIGTERM too, so that no draft of an output is left behind.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    log, handler = logging.getLogger("kalmansac"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("kalmansac: %(message)s"))
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
     try:
         with on_compile(lambda: _say("compiling the filter; this happens once, in under a minute")):
             args.run(args)
     except OSError as error:
         _say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         _say(" ".join(str(error).split()))
         return 1
     except KeyboardInterrupt:
@@ -39,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)
+        log.removeHandler(handler)
     return 0
 
 

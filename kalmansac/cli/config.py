@@ -14,8 +14,8 @@ import numpy as np
 
 from kalmansac import motion as motions
 from kalmansac.cli.plan import Plan, Source, choose_frame, complete, first_q, make_source
-from kalmansac.io.log import COLUMNS, Log, read_log
-from kalmansac.io.table import LogError, Table
+from kalmansac.io.log import COLUMNS, Log, column_names, read_log
+from kalmansac.io.table import Dialect, LogError, Table
 from kalmansac.motion import Motion
 from kalmansac.sensors import Pseudorange
 
@@ -33,6 +33,7 @@ _DERIVATIVE = {
 # First guesses, in metres, seconds and radians.
 _WHEELED_Q, _Q_TURN = 1e-2, 1e-4
 _MOST_BYTES = 2**20
+_FILE_KEYS = ("file", "columns", "times", "decimal", "topic")
 
 
 def plan_from_config(path: Path) -> Plan:
@@ -119,24 +120,18 @@ def _table(settings: dict[str, Any], folder: Path, columns: Collection[str]) -> 
     names = settings.get("columns", {})
     with _at("columns"):
         _check_keys(names, {"time", *columns})
-    return Table(
-        folder / settings["file"], {key: str(name) for key, name in names.items()}, columns
-    )
+    renamed = {key: str(name) for key, name in names.items()}
+    dialect = Dialect(renamed, *map(settings.get, ("times", "decimal", "topic")))
+    return Table(folder / settings["file"], dialect, columns)
 
 
 def _sources(tables: list[Any], folder: Path) -> tuple[list[Source], Any]:
     read = []
     for number, table in enumerate(tables, start=1):
         with _at(f"sensor {number}"):
-            kind, settings = _model(table, _SENSORS, ("file", "columns"))
-            own, arguments = COLUMNS[kind]
-            columns = {name.rstrip("?") for names in (own, *arguments.values()) for name in names}
-            columns |= {
-                "Position": {"latitude", "longitude", "height"},
-                "Pseudorange": {"system"},
-            }.get(table["model"], set())
+            kind, settings = _model(table, _SENSORS, _FILE_KEYS)
             settings.setdefault("name", f"sensor {number}")
-            read.append((kind, settings, read_log(_table(table, folder, columns), kind)))
+            read.append((kind, settings, read_log(_table(table, folder, column_names(kind)), kind)))
     frame, sources = choose_frame([log for *_, log in read]), list[Source]()
     for number, (kind, settings, log) in enumerate(read, start=1):
         with _at(f"sensor {number}"):
@@ -175,7 +170,7 @@ def _odometry(table: Any, motion: motions.Combined, folder: Path) -> Log | None:
         if any(isinstance(part, motions.Wheeled) for part in motion.parts):
             raise ValueError("a Wheeled motion needs this table, with the file of its odometry")
         return None
-    _check_keys(table, ("file", "columns", "controls", "wheel_base"), required=("file",))
+    _check_keys(table, (*_FILE_KEYS, "controls", "wheel_base"), required=("file",))
     if not motion.inputs:
         raise ValueError("this motion takes no controls; Wheeled does")
     base = table.get("wheel_base")

@@ -4,40 +4,63 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac.cli.plan import Plan, Source
-from kalmansac.filter.tuning import likeliest
+from kalmansac.filter.tracker import Message
+from kalmansac.filter.tuning import STRETCHES, likeliest
 from kalmansac.motion import Motion
+from kalmansac.sensors import Sensor
+
+# A longer log is cut into stretches first: making all its readings would take most of the time.
+_LONG, _MOST_OBJECTS = 20_000, 50
 
 
-def estimate_noise(plan: Plan, progress: Callable[[], None]) -> Plan:
+def estimate_noise(plans: dict[str, Plan], progress: Callable[[], None]) -> dict[str, Plan]:
+    """One noise for all objects, from the longest."""
+    longest = sorted(plans.values(), key=lambda plan: -len(plan.sources[0].log.t))[:_MOST_OBJECTS]
+    lead = longest[0]
+
     def noises(factors: Floats) -> dict[str, Any]:
-        first = plan.motion.parts[0]
+        first = vars(lead.motion.parts[0])
         return {
-            key: np.multiply(getattr(first, key), f)
-            for key, f in zip(plan.guessed, factors, strict=True)
+            key: np.multiply(first[key], f) for key, f in zip(lead.guessed, factors, strict=True)
         }
 
     def motion(factors: Floats) -> Motion:
-        return plan.with_noise(**noises(factors)).motion
+        return lead.with_noise(**noises(factors)).motion
 
-    names = [source.sensor.name for source in plan.sources if source.guessed]
-    factors, scales = likeliest(motion, len(plan.guessed), plan.messages(), names, progress)
-    tuned = plan.with_noise(**{key: _rounded(value) for key, value in noises(factors).items()})
-    sources = [
-        _scaled(source, scales[source.sensor.name]) if source.guessed else source
-        for source in plan.sources
-    ]
-    return replace(tuned, sources=sources)
+    guessed = {source.sensor.name: source for source in lead.sources if source.guessed}
+    runs = [run for turn in zip_longest(*map(_runs, longest)) for run in turn if run]
+    factors, scales = likeliest(motion, len(lead.guessed), runs, list(guessed), progress)
+    tuned = lead.with_noise(**{key: _rounded(value) for key, value in noises(factors).items()})
+    sensors = {name: _scaled(source, scales[name]) for name, source in guessed.items()}
+    return {
+        key: replace(
+            plan,
+            motion=tuned.motion,
+            sources=[s._replace(sensor=sensors.get(s.sensor.name, s.sensor)) for s in plan.sources],
+        )
+        for key, plan in plans.items()
+    }
 
 
-def _scaled(source: Source, factor: float) -> Source:
+def _runs(plan: Plan) -> list[list[Message]]:
+    times = np.unique(np.concatenate([source.log.t for source in plan.sources]))
+    if len(times) <= _LONG:
+        return [plan.messages()]
+    length = _LONG // STRETCHES // 4
+    firsts = np.linspace(0, len(times) - length - 1, STRETCHES).astype(int)
+    return [plan.messages(*times[[first, first + length]]) for first in firsts]
+
+
+def _scaled(source: Source, factor: float) -> Sensor:
     std = _rounded(np.maximum(np.multiply(source.sensor.std, factor), _quantisation(source)))
-    return source._replace(sensor=replace(source.sensor, std=std))  # type: ignore[call-arg]
+    return replace(source.sensor, std=std)  # type: ignore[call-arg]
 
 
 def _quantisation(source: Source) -> float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from kalmansac.cli.guesses import guess_q, guess_std
 from kalmansac.filter.state import Status
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.io.frames import Frame, Tangent
-from kalmansac.io.log import Log, kinds_in, read_log
+from kalmansac.io.log import Log, kinds_in, read_objects
 from kalmansac.io.table import Table
 from kalmansac.motion import Clock, Combined, ConstantVelocity, Motion, RandomWalk
 from kalmansac.sensors import Position, Pseudorange, Range, RangeRate, Sensor
@@ -25,6 +24,10 @@ Values = tuple[float, ...]  # one, or one for each axis
 # Satellites' noise is much the same everywhere, and the filter learns what differs.
 _GNSS_STD = {Pseudorange: 2.0, RangeRate: 0.1}
 _GNSS_Q = (1.0, 1.0, 0.01)  # what moves on the ground changes its height slowly
+_OBJECT_COLUMNS = [
+    *(name + tail for name in ("vehicle", "tag", "robot", "object") for tail in ("", "_id")),
+    *("mmsi", "icao24"),
+]
 _HEIGHT_Q = 0.02  # for a planar motion under sensors that see height
 
 
@@ -47,13 +50,16 @@ class Plan:
     def logs(self) -> list[Log]:
         return [source.log for source in self.sources] + ([self.odometry] if self.odometry else [])
 
-    def messages(self) -> list[Message]:
-        messages: list[Message] = [
-            r for sensor, log, _ in self.sources for r in log.readings(sensor)
-        ]
+    def messages(self, start: float = -np.inf, end: float = np.inf) -> list[Message]:
+        """Those of this span of time, with the control that is in force at its start."""
+        messages: list[Message] = []
+        for sensor, log, _ in self.sources:
+            messages += log.take(slice(*np.searchsorted(log.t, [start, end]))).readings(sensor)
         if self.odometry:
-            known = np.isfinite(self.odometry.z).all(axis=1)
-            messages += map(self.motion.control, self.odometry.t[known], self.odometry.z[known])
+            known = self.odometry.take(np.flatnonzero(np.isfinite(self.odometry.z).all(axis=1)))
+            first, last = np.searchsorted(known.t, [start, end])
+            known = known.take(slice(max(first - 1, 0), last))
+            messages += map(self.motion.control, known.t, known.z)
         return messages
 
     def with_noise(self, **noises: Any) -> Plan:
@@ -61,25 +67,51 @@ class Plan:
         return replace(self, motion=Combined((replace(first, **noises), *rest)))  # type: ignore[type-var]
 
 
-def plan_for_log(path: Path, std: Values | None, q: Values | None) -> Plan:
-    """Constant velocity, with the sensors that the log's columns suggest."""
-    table = Table(path)
+def plans_for_log(
+    table: Table, by: str | None, std: Values | None, q: Values | None
+) -> dict[str, Plan]:
+    """For each object: constant velocity, with the sensors that the log's columns suggest."""
     kinds = kinds_in(table)
-    logs = [read_log(table, kind) for kind in kinds]
-    frame = choose_frame(logs)
-    logs = [log.within(frame) for log in logs]
-    satellites, width = Pseudorange in kinds, logs[0].z.shape[1]
-    dims = 3 if satellites else logs[0].arguments["anchors"].shape[1] if Range in kinds else width
+    if by is None:
+        _check_one_object(table)
+    read = [read_objects(table, kind, by) for kind in kinds]
+    frames = {key: choose_frame([log]) for key, log in read[0].items()}
+    objects = {key: [logs[key].within(frame) for logs in read] for key, frame in frames.items()}
+    longest = max(objects, key=lambda key: np.isfinite(objects[key][0].z).sum())
+    lead, satellites = objects[longest][0], Pseudorange in kinds
+    width = lead.z.shape[1]
+    dims = 3 if satellites else lead.arguments["anchors"].shape[1] if Range in kinds else width
     for name, values, most in ("std", std, max(width, len(kinds))), ("q", q, dims):
         if values and len(values) not in (1, most):
             raise ValueError(f"--{name} has {len(values)} values, and this log takes 1 or {most}")
     stds = [*std, None] if std and satellites else [std and np.squeeze(std), None]
-    sources = [
-        make_source(kind, log, frame, {} if given is None else {"std": given})
-        for kind, log, given in zip(kinds, logs, stds, strict=False)
+    settings = [{} if given is None else {"std": given} for given in stds]
+    first = [
+        make_source(kind, log, frames[longest], {"name": kind.__name__, **given})
+        for kind, log, given in zip(kinds, objects[longest], settings, strict=False)
     ]
-    motion = ConstantVelocity(dims, np.squeeze(q) if q else first_q(sources, 2))
-    return Plan(complete([motion], sources), () if q else ("q",), sources, frame)
+    sources = {
+        key: [_alike(source, log, frames[key]) for source, log in zip(first, logs, strict=True)]
+        for key, logs in objects.items()
+    }
+    moving = ConstantVelocity(dims, np.squeeze(q) if q else first_q(first, 2))
+    motion = complete([moving], [source for own in sources.values() for source in own])
+    return {key: Plan(motion, () if q else ("q",), sources[key], frames[key]) for key in objects}
+
+
+def _check_one_object(table: Table) -> None:
+    for name in _OBJECT_COLUMNS:
+        if name in table and (count := table.text(name).nunique()) > 1:
+            raise table.error(
+                f"column {name!r} has {count} values: pass --by {name} to track them apart, "
+                'or --by "" if they are one target'
+            )
+
+
+def _alike(source: Source, log: Log, frame: Frame | None) -> Source:
+    sensor: Any = source.sensor
+    moved = replace(sensor, origin=frame) if type(sensor) in _GNSS_STD else sensor
+    return Source(moved, log, source.guessed)
 
 
 def make_source(

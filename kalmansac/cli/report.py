@@ -2,34 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from kalmansac._arrays import Ints, Mask
+from kalmansac.cli.layouts import UNOBSERVED
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.state import Status
 from kalmansac.filter.track import Track
 from kalmansac.plot import Marks
 from kalmansac.sensors import Position
 
-# A state this many times less certain than any reading has not been observed yet.
-_UNOBSERVED = 1e5
-
 
 def unobserved(plan: Plan, track: Track) -> Mask:
     """For each step and state."""
     stds = np.hstack([source.sensor.std for source in plan.sources])
     # The first width of an unknown state comes from the first sensor heard, perhaps the finest.
-    first = np.logical_and.accumulate(track.std > max(_UNOBSERVED * stds.min(), 100 * stds.max()))
-    return first | (track.std > _UNOBSERVED * stds.max())
+    first = np.logical_and.accumulate(track.std > max(UNOBSERVED * stds.min(), 100 * stds.max()))
+    return first | (track.std > UNOBSERVED * stds.max())
 
 
 def estimates(plan: Plan, track: Track) -> pd.DataFrame:
     """In the logs' own frame, with times as they were written. What is unobserved is blank."""
     table, blank = track.to_frame(), unobserved(plan, track)
-    written = pd.concat(
-        [pd.Series(log.table.times().to_numpy()[log.order], log.t) for log in plan.logs]
-    )
+    written = pd.concat([pd.Series(log.table.times.array[log.order], log.t) for log in plan.logs])
     table["time"] = written[~written.index.duplicated()][track.t].to_numpy()
     for name, rows in zip(track.states, blank.T, strict=True):
         table.loc[rows, [name, f"std_{name}"]] = np.nan
@@ -37,20 +36,23 @@ def estimates(plan: Plan, track: Track) -> pd.DataFrame:
 
 
 def verdicts(plan: Plan, track: Track) -> pd.DataFrame:
-    """Every row of the files, with its verdict and its distance from the track in deviations."""
+    """Every row of the files, with its verdict and its distance from the track in deviations.
+
+    Sorted by its index, it is in the files' order.
+    """
     verdict = np.where(
         np.isnan(track.distances), "skipped", np.where(track.inliers, "inlier", "outlier")
     )
     tables = []
     for (sensor, log, _), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
-        rows = rows[np.argsort(log.order)]
         added: dict[str, object] = (
             {"sensor": sensor.name.partition("(")[0]} if len(plan.sources) > 1 else {}
         )
         added |= {"verdict": verdict[rows], "sigmas": track.distances[rows].round(2)}
-        table = pd.concat([log.table.cells.reset_index(drop=True), pd.DataFrame(added)], axis=1)
+        cells = log.table.cells.iloc[log.order].set_axis(log.order)
+        table = pd.concat([cells, pd.DataFrame(added, log.order)], axis=1)
         tables.append(table.loc[:, ~table.columns.duplicated(keep="last")])
-    return pd.concat(tables, ignore_index=True)
+    return pd.concat(tables, keys=range(len(tables)))
 
 
 def marks(plan: Plan, track: Track) -> Marks:
@@ -65,17 +67,19 @@ def marks(plan: Plan, track: Track) -> Marks:
     return Marks(points, np.unique(np.vstack(places), axis=0), geographic=plan.frame is not None)
 
 
-def summary(track: Track) -> str:
-    rows, skipped = len(track.inliers), int(np.isnan(track.distances).sum())
-    outliers, lost = (
-        rows - skipped - int(track.inliers.sum()),
-        int((track.status == Status.LOST).sum()),
-    )
+def summary(tracks: Collection[Track]) -> str:
+    def total(count: Callable[[Track], Any]) -> int:
+        return sum(int(count(track)) for track in tracks)
+
+    rows, skipped = total(lambda t: len(t.inliers)), total(lambda t: np.isnan(t.distances).sum())
+    outliers = rows - skipped - total(lambda t: t.inliers.sum())
+    lost = total(lambda t: (t.status == Status.LOST).sum())
     parts = [
-        f"{rows} rows in {len(track)} steps",
+        *([f"{len(tracks)} objects"] if len(tracks) > 1 else []),
+        f"{rows} rows in {total(len)} steps",
         f"{outliers} outliers ({outliers / rows:.1%})",
         *([f"{skipped} rows skipped"] if skipped else []),
-        f"{track.resets[-1]} resets",
+        f"{total(lambda t: t.resets[-1])} resets",
         *([f"lost for {lost} steps"] if lost else []),
     ]
     return ", ".join(parts)

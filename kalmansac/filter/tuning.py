@@ -15,7 +15,7 @@ from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading
 
 # A longer log is judged on this many evenly spaced stretches, so tuning takes bounded time.
-_STRETCHES, _STRETCH = 5, 240
+STRETCHES, _STRETCH = 5, 240
 # The search moves by these factors in deviation, coarse to fine.
 _FACTORS = (10.0, 3.0, 1.6, 1.25)
 _MOST_MOVES = 6
@@ -50,7 +50,7 @@ def tune(
     messages = list(readings)
     names = list(dict.fromkeys(m.sensor.name for m in messages if isinstance(m, Reading)))
     factors, scales = likeliest(
-        lambda f: motion.scaled(f.prod()), int(q), messages, names if std else []
+        lambda f: motion.scaled(f.prod()), int(q), [messages], names if std else []
     )
     q_factor, scales = float(factors.prod()), dict.fromkeys(names, 1.0) | scales
     return Tuning(motion.scaled(q_factor), _rescale(messages, scales), q_factor, scales)
@@ -59,13 +59,17 @@ def tune(
 def likeliest(
     motion: Callable[[Floats], Motion],
     noises: int,
-    messages: list[Message],
+    runs: Sequence[list[Message]],
     names: Sequence[str],
     progress: Callable[[], None] = lambda: None,
 ) -> tuple[Floats, dict[str, float]]:
     """Factors for the variances of so many `noises` of a motion, and for the named deviations."""
-    stretches = _sample(list(batches(_without_repeats(messages))))
-    steps = sum(len({m.t for m in stretch if isinstance(m, Reading)}) for stretch in stretches)
+    stretches, steps = list[list[Message]](), 0
+    for run in runs:
+        for stretch in _sample(list(batches(_without_repeats(run))), -(-STRETCHES // len(runs))):
+            if steps < STRETCHES * _STRETCH:
+                stretches.append(stretch)
+                steps += len({m.t for m in stretch if isinstance(m, Reading)})
     caution = np.array([_CAUTION_Q] * noises + [_CAUTION_STD / len(names) for _ in names])
 
     def split(logs: Floats) -> tuple[Floats, dict[str, float]]:
@@ -94,12 +98,12 @@ def _without_repeats(messages: list[Message]) -> Iterator[Message]:
         yield message
 
 
-def _sample(steps: Sequence[tuple[Message, ...]]) -> list[list[Message]]:
+def _sample(steps: Sequence[tuple[Message, ...]], count: int) -> list[list[Message]]:
     read = [k for k, step in enumerate(steps) if any(isinstance(m, Reading) for m in step)]
-    if len(read) <= _STRETCHES * _STRETCH:
+    if len(read) <= count * _STRETCH:
         return [[message for step in steps for message in step]]
     stretches = []
-    for first in np.linspace(0, len(read) - _STRETCH, _STRETCHES).astype(int):
+    for first in np.linspace(0, len(read) - _STRETCH, count).astype(int):
         start, end = read[first], read[first + _STRETCH - 1] + 1
         earlier = (m for k in reversed(range(start)) for m in reversed(steps[k]))
         in_force = itertools.islice((m for m in earlier if isinstance(m, Control)), 1)

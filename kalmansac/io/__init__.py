@@ -1,1 +1,1 @@
-"""Logs in, tables out."""
+"""Logs and live sources in, tables out."""

@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from kalmansac import sensors
-from kalmansac._arrays import Floats, Ints
+from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac.filter.track import Track
 from kalmansac.io.frames import Frame, Map
 from kalmansac.io.table import Table
 from kalmansac.sensors import Reading, Sensor
@@ -38,6 +39,7 @@ COLUMNS: dict[type[Sensor], tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] 
 _FIX = ("latitude", "longitude", "height?")
 # The map's origin comes from this many fixes at the start, so later ones cannot change it.
 _FIRST_FIXES = 15
+_MOST_OBJECTS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,7 @@ class Log:
     z: Floats  # (rows, d)
     arguments: dict[str, NDArray[Any]]  # of `reading`, with an entry for each row
     geodetic: bool = False  # whether z is latitude, longitude and perhaps height
+    frame: Frame | None = None  # in which it is metres instead
 
     @property
     def starts(self) -> Ints:
@@ -58,7 +61,8 @@ class Log:
 
     def readings(self, sensor: Sensor) -> list[Reading]:
         """One for each distinct time."""
-        starts = self.starts.tolist()
+        if not (starts := self.starts.tolist()):
+            return []
         return [
             sensor.reading(
                 self.t[rows.start], self.z[rows], **{k: v[rows] for k, v in self.arguments.items()}
@@ -66,18 +70,34 @@ class Log:
             for rows in map(slice, starts, [*starts[1:], None])
         ]
 
+    def describe(self, track: Track) -> pd.DataFrame:
+        """A track of these readings as a table, in latitude and longitude if the log was."""
+        return self.frame.describe(track.to_frame()) if self.frame else track.to_frame()
+
+    def take(self, rows: Ints | slice) -> Log:
+        arguments = {key: values[rows] for key, values in self.arguments.items()}
+        return replace(
+            self, order=self.order[rows], t=self.t[rows], z=self.z[rows], arguments=arguments
+        )
+
     def map(self) -> Map:
         first = self.z[np.isfinite(self.z[:, :2]).all(axis=1), :2][:_FIRST_FIXES]
-        if not len(first):
-            raise self.table.error("no row holds both a latitude and a longitude")
-        return Map(*first[np.argsort(first[:, 0])[len(first) // 2]])
+        return Map(*first[np.argsort(first[:, 0])[len(first) // 2]]) if len(first) else Map(0, 0)
 
     def within(self, frame: Frame | None) -> Log:
         return (
-            replace(self, z=frame.flatten(self.z), geodetic=False)
+            replace(self, z=frame.flatten(self.z), geodetic=False, frame=frame)
             if frame and self.geodetic
             else self
         )
+
+
+def column_names(kind: type[Sensor]) -> set[str]:
+    if kind not in COLUMNS:
+        raise ValueError(f"kind must be a built-in class of sensor, such as Range, got {kind!r}")
+    own, arguments = COLUMNS[kind]
+    more = {sensors.Position: _FIX, sensors.Pseudorange: ("system",)}.get(kind, ())
+    return {name.rstrip("?") for names in (own, more, *arguments.values()) for name in names}
 
 
 def kinds_in(table: Table) -> list[type[Sensor]]:
@@ -96,6 +116,26 @@ def kinds_in(table: Table) -> list[type[Sensor]]:
 
 
 def read_log(table: Table, kind: type[Sensor]) -> Log:
+    return read_objects(table, kind, None)[""]
+
+
+def read_objects(table: Table, kind: type[Sensor], by: str | None) -> dict[str, Log]:
+    """A log for each value of the column `by`, in the order in which they first appear."""
+    whole, twice = _read_rows(table, kind), table.cells.duplicated().to_numpy()
+    logs = {"": whole}
+    if by:
+        if (blank := (keys := table.text(by)) == "").any():
+            raise table.complaint(keys, blank, "names no object")
+        places = pd.Series(whole.t).groupby(keys.to_numpy()[whole.order]).indices
+        if len(places) > _MOST_OBJECTS:
+            raise table.error(f"column {by!r} has more than the limit of {_MOST_OBJECTS:,} values")
+        logs = {key: whole.take(places[key]) for key in keys.unique()}
+    for log in logs.values():
+        log.z[_copies(log, twice[log.order])] = np.nan
+    return logs
+
+
+def _read_rows(table: Table, kind: type[Sensor]) -> Log:
     names, wanted = COLUMNS[kind]
     geodetic = kind is sensors.Position and "latitude" in table
     t, z = table.seconds(), _columns(table, _FIX if geodetic else names)
@@ -115,9 +155,8 @@ def read_log(table: Table, kind: type[Sensor]) -> Log:
     log = Log(
         table, order, t[order], z[order], {k: v[order] for k, v in arguments.items()}, geodetic
     )
-    if not np.isfinite(log.z).any():
+    if not np.isfinite(log.z[:, :2]).all(axis=1).any() and (geodetic or not np.isfinite(z).any()):
         raise table.error("no row holds a reading")
-    log.z[_copies(log)] = np.nan
     return log
 
 
@@ -138,17 +177,16 @@ def _columns(table: Table, names: Sequence[str]) -> Floats:
     return np.column_stack(columns) if columns else np.zeros((len(table.cells), 0))
 
 
-def _copies(log: Log) -> Any:
+def _copies(log: Log, twice: Mask) -> Any:
     """Rows that are no new reading: lines logged twice, and a value held between two fixes."""
-    twice = log.table.cells.duplicated().to_numpy()[log.order]
     rows = np.flatnonzero(~twice)
     if log.arguments or log.z.shape[1] < 2 or len(rows) > len(log.starts):
         return twice
-    t = pd.Series(log.t[rows])
-    changed = pd.DataFrame(log.z[rows]).diff().ne(0).any(axis=1)
+    if (moved := np.append(True, (log.z[rows[1:]] != log.z[rows[:-1]]).any(axis=1))).all():
+        return twice
+    t, changed = pd.Series(log.t[rows]), pd.Series(moved)
     # The pace comes from earlier rows alone. A value that outlasts it is a target standing still.
     pace = t[changed].diff().rolling(5, min_periods=1).median().reindex(t.index).ffill()
     age = t - t.where(changed).ffill()
-    twice = twice.copy()
     twice[rows] = ~changed & (pace > 1.5 * t.diff()) & (age < 1.5 * pace)
     return twice

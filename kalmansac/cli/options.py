@@ -1,0 +1,76 @@
+"""What the commands' options have in common."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
+
+from kalmansac.io.names import TIME_FORMS
+
+if TYPE_CHECKING:
+    from kalmansac.io.table import Dialect
+
+_PLOT_FORMATS = (".png", ".svg", ".pdf", ".jpg")
+
+
+def add_dialect(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for a file that is ambiguous").add_argument
+    add("--column", action="append", metavar="USUAL=YOURS", help="as in time=stamp; repeatable")
+    add("--times", choices=TIME_FORMS, help="the unit of times, or the order of dates")
+    add("--decimal", choices=".,", metavar="MARK", help=". or , and the other separates thousands")
+    add("--topic", help="of a ROS bag")
+
+
+def dialect_of(args: argparse.Namespace) -> Dialect:
+    from kalmansac.io.table import Dialect  # with pandas, which --help does not need
+
+    if bad := [pair for pair in args.column or () if "=" not in pair]:
+        raise ValueError(f"--column takes USUAL=YOURS, as in time=stamp, got {bad[0]!r}")
+    columns = dict(pair.split("=", 1) for pair in args.column or ())
+    return Dialect(columns, args.times, args.decimal, args.topic)
+
+
+def check_paths(inputs: list[Path], outputs: list[Path], plot: Path | None) -> None:
+    taken = {path.resolve(): "an input" for path in inputs}
+    for path in outputs:
+        if path.resolve() in taken:
+            raise ValueError(f"writing {path} would overwrite {taken[path.resolve()]}")
+        taken[path.resolve()] = "another output"
+    if plot and plot.suffix.lower() not in _PLOT_FORMATS:
+        raise ValueError(f"--plot {plot} must end in one of {', '.join(_PLOT_FORMATS)}")
+
+
+def progress(task: str, unit: str, total: int | None = None) -> Any:
+    """A bar that appears only if the task is long, and writes little to a file."""
+    live = sys.stderr.isatty()
+    return tqdm(
+        None, task, total, unit=unit, delay=2, mininterval=0.2 if live else 10, leave=not live
+    )
+
+
+def positives(text: str) -> tuple[float, ...]:
+    return tuple(map(positive, text.split(",")))
+
+
+def positive(text: str) -> float:
+    if not 1e-30 < (value := _number(text)) < 1e30:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number between 1e-30 and 1e30")
+    return value
+
+
+def duration(text: str) -> float:
+    if not 0 <= (value := _number(text)) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return value
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

@@ -1,0 +1,102 @@
+"""What streams cost over bare steps, and how time and memory grow with a stream or a log.
+
+usage: python sims/streams.py [SCALE]      (Linux or macOS; a SCALE below 1 shrinks every run)
+"""
+
+import asyncio
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import kalmansac as ks
+
+SCALE = float(sys.argv[1]) if len(sys.argv) > 1 else 1.0
+MEGABYTE = 2**20 if sys.platform == "darwin" else 2**10  # in the units of ru_maxrss
+SENSOR = ks.sensors.Position(1.0)
+
+
+def fixes(count, seed=0):
+    """A slow circle, with a twentieth of its rows wrong."""
+    rng, t = np.random.default_rng(seed), np.arange(count, dtype=float)
+    wrong = rng.uniform(-80, 80, (count, 2)) * (rng.random((count, 1)) < 0.05)
+    return t, rng.normal(1000 * np.column_stack([np.cos(t / 100), np.sin(t / 100)])) + wrong
+
+
+def new_filter():
+    return ks.KalmanSAC(ks.motion.ConstantVelocity(2, 0.1))
+
+
+async def replay(readings):
+    for reading in readings:
+        yield reading
+
+
+async def consume(*sources, lateness, each=lambda estimate: None):
+    async with ks.astream(new_filter(), *map(replay, sources), lateness=lateness) as estimates:
+        async for estimate in estimates:
+            each(estimate)
+
+
+def bare(readings):
+    kf = new_filter()
+    for reading in readings:
+        kf.step(reading)
+
+
+def seconds(run, readings):
+    start = time.process_time()
+    run(readings)
+    return time.process_time() - start
+
+
+def overhead():
+    readings = list(map(SENSOR.reading, *fixes(int(10_000 * SCALE))))
+    drivers = {
+        "stream": lambda r: all(ks.stream(new_filter(), r, lateness=2.5)),
+        "astream": lambda r: asyncio.run(consume(r, lateness=0)),
+        "astream, two sources, lateness": lambda r: asyncio.run(
+            consume(r[::2], r[1::2], lateness=2.5)
+        ),
+    }
+    for name, run in drivers.items():
+        ratio = np.median([seconds(run, readings) / seconds(bare, readings) for _ in range(7)])
+        print(f"{name}: {ratio:.2f} times the cost of bare steps")
+
+
+def long_stream():
+    count, lap = int(2_000_000 * SCALE), fixes(628)[1]
+
+    def report(estimate):
+        if (done := estimate.t + 1) in (count // 10, count):
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / MEGABYTE
+            print(f"peak memory after {done:,.0f} readings: {peak:.1f} MB")
+
+    readings = (SENSOR.reading(k, lap[k % len(lap)]) for k in range(count))
+    asyncio.run(consume(readings, lateness=2.5, each=report))
+
+
+def long_logs():
+    for count in int(100_000 * SCALE), int(1_000_000 * SCALE):
+        with tempfile.TemporaryDirectory() as folder:
+            t, z = fixes(count)
+            log = Path(folder, "log.csv")
+            pd.DataFrame({"time": t, "x": z[:, 0], "y": z[:, 1]}).round(3).to_csv(log, index=False)
+            command = [sys.executable, "-m", "kalmansac", "track", log, "-o", Path(folder, "o.csv")]
+            child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            _, child.returncode, used = os.wait4(child.pid, 0)
+        assert child.returncode == 0
+        spent, peak = used.ru_utime + used.ru_stime, used.ru_maxrss / MEGABYTE
+        print(f"kalmansac track, {count:,} rows: {spent:.1f} s, peak memory {peak:.0f} MB")
+
+
+ks.precompile()
+long_stream()
+overhead()
+long_logs()
