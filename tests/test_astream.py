@@ -292,3 +292,46 @@ async def test_no_arrival_timeout_or_cancellation_loses_or_repeats_a_reading(see
     assert stats.received == 150 == stats.stepped + stats.late + stats.dropped
     assert options.get("drop") or stats.dropped < 20
     assert not orderly or stats.stepped == 150
+
+
+@asynchronous
+async def test_a_fleet_keeps_a_slow_source_in_step():
+    async def slowly(pairs):
+        for pair in pairs:
+            await settle()
+            yield pair
+
+    fast, slow = ([("bus", r) for r in at(np.arange(1500) + shift)] for shift in (0, 0.5))
+    async with ks.astream(ks.Fleet(walker), fast, slowly(slow), lateness=1, clock=Clock()) as pairs:
+        assert [e.t for _, e in await collect(pairs, [])] == list(np.arange(3000) / 2)
+
+
+@asynchronous
+async def test_stopping_steps_all_that_an_inbox_accepted():
+    inbox = ks.Inbox()
+    assert all(map(inbox.put, at(range(500))))
+    async with ks.astream(walker(), inbox, capacity=4) as estimates:
+        estimates.stop()
+        assert not inbox.put(A.reading(500, 0))
+        assert len(await collect(estimates, [])) == 500
+
+
+@asynchronous
+async def test_polling_shows_a_failed_source():
+    async with ks.astream(walker(), replay(at([0]), then=lambda: 1 / 0)) as estimates:
+        await settle()
+        with pytest.raises(ZeroDivisionError):
+            _ = estimates.latest
+
+
+@asynchronous
+async def test_a_fleet_takes_sources_whose_clocks_differ():
+    clock, queues = Clock(), {"bus": asyncio.Queue(), "tag": asyncio.Queue()}
+    async with ks.astream(ks.Fleet(walker), *queues.values(), lateness=0.5, clock=clock) as pairs:
+        task = asyncio.create_task(collect(pairs, []))
+        for k in range(30):
+            for (key, source), origin in zip(queues.items(), (0, 1.7e9), strict=True):
+                source.put_nowait((key, A.reading(origin + k / 10, 0)))
+            await clock.advance(0.1)
+        assert pairs.stats.stepped > 45
+        task.cancel()

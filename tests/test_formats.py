@@ -61,7 +61,7 @@ WRITERS = {
     "log.tsv.gz": lambda log, name: log.to_csv(name, sep="\t", index=False),
     "log.parquet": lambda log, name: log.set_index("time").to_parquet(name),
     "log.jsonl": lambda log, name: log.to_json(name, orient="records", lines=True),
-    "log.json.gz": lambda log, name: log.to_json(name, orient="records"),
+    "log.json.gz": lambda log, name: log.to_json(name, orient="records", indent=2),
 }
 
 
@@ -167,7 +167,7 @@ def test_ros_bags(name, capsys):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", '{"time": 0, "x": 1}\n{"time": 1, "x"', "line 2"),
+        ("a.jsonl", '{"time": 0, "x": 1}\n{"time": 1, "x"\n', "line 2"),
         ("a.jsonl", '{"time": 0, "x": 1}\n{"time": 1, "x": "a"}', "line 2, column 'x'"),
         ("a.jsonl", '{"a":' * 100_000, "nested too deeply"),
         ("a.gpx", "<gpx><trk>", "not valid GPX"),
@@ -199,6 +199,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, capsys):
         ("time;x\n0;1,000\n1;3,000\n", "--decimal", ".", 2000),
         ("when,x\n0,0\n1,5\n", "--column", "time=when", 5),
         ("time,x,X\n0,0,0\n1,5,7\n", "--column", "x=X", 7),
+        ("time,x,y (cm)\n0,0,0\n1,5,7\n", "--column", "y=y (cm)", 5),
         ("time,x,tag\n0,0,a\n1,5,b\n", "--by", "", 5),
     ],
 )
@@ -237,3 +238,22 @@ def test_the_library_reads_what_the_command_does():
     assert_allclose(table[PLACE], clean[PLACE], rtol=1e-12)
     Path("compass.csv").write_text("t;yaw\n0;0,5\n")
     assert ks.read("compass.csv", ks.sensors.Heading, columns={"heading": "yaw"}).z == 0.5
+    Path("two.csv").write_text("time,x_m,tag\n0,1,a\n0,2,b\n")
+    assert {key: log.z.item() for key, log in ks.read("two.csv", by="tag").items()} == {
+        "a": 1,
+        "b": 2,
+    }
+
+
+@pytest.mark.parametrize(
+    "order", [slice(None, None, -1), np.random.default_rng(0).permutation(120)]
+)
+@pytest.mark.parametrize("form", ["%H:%M:%S", "%Y%m%d%H%M%S"])
+def test_unsorted_times_across_midnight(form, order):
+    assert track(stamped(form).iloc[order], *NOISE).vx.equals(track(positions(), *NOISE).vx)
+
+
+@pytest.mark.parametrize("content", ["time,x,y\n0,1,1\n1,", '{"time": 0, "x": 1}\n{"ti'])
+def test_a_last_line_that_was_cut_short_is_skipped_aloud(content, capsys):
+    assert len(track(content, *NOISE)) == 1
+    assert "cut short" in capsys.readouterr().err

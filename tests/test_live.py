@@ -125,7 +125,7 @@ def test_it_resumes_after_being_killed():
     with Live("--checkpoint", "kf.npz") as live:
         live.send(LINES[:50])
         eventually(lambda: ks.KalmanSAC.load("kf.npz").t == 49)
-    resumed = piped(LINES[50:], "--checkpoint", "kf.npz")[0]
+    resumed = piped(LINES[49:], "--checkpoint", "kf.npz")[0]
     assert resumed.equals(piped(LINES)[0][50:].reset_index(drop=True))
     assert ks.KalmanSAC.load("kf.npz").t == 119
 

@@ -12,6 +12,7 @@ import math
 import os
 import signal
 import sys
+import threading
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -35,6 +36,7 @@ _CAPACITY = 10_000
 class Session:
     def __init__(self, args: argparse.Namespace) -> None:
         self._args, self._saved = args, 0  # readings stepped as of the last checkpoint
+        self._resumed_at: float | None = None
         self._layout: Local | None = None
         self._kf: KalmanSAC | None = None  # the one filter, unless there are keys
         if "-" in args.sources and len(args.sources) > 1:
@@ -57,11 +59,9 @@ class Session:
 
     async def run(self) -> None:
         try:
-            async with asyncio.timeout(None) as limit, self._stream:
-                with self._stopping_on_signals(limit):
+            async with self._stream:
+                with self._stopping_on_signals():
                     await self._deliver()
-        except TimeoutError:
-            raise OSError(f"{self._args.output} did not take the last estimates") from None
         finally:
             await self._save()
             stats = self._stream.stats
@@ -80,23 +80,22 @@ class Session:
             await asyncio.wait([writing])
 
     @contextlib.contextmanager
-    def _stopping_on_signals(self, limit: asyncio.Timeout) -> Iterator[None]:
+    def _stopping_on_signals(self) -> Iterator[None]:
         """The first signal flushes what is held, and a second kills."""
         loop = asyncio.get_running_loop()
-
-        def stop() -> None:
-            self._stream.stop()
-            limit.reschedule(loop.time() + _GRACE)
+        limit = threading.Timer(_GRACE, _give_up)  # a thread, since output may block the loop
 
         def handle(*_: object) -> None:
             for number in before:
                 signal.signal(number, signal.SIG_DFL)
-            loop.call_soon_threadsafe(stop)
+            limit.start()
+            loop.call_soon_threadsafe(self._stream.stop)
 
         before = {n: signal.signal(n, handle) for n in (signal.SIGINT, signal.SIGTERM)}
         try:
             yield
         finally:
+            limit.cancel()
             for number, handler in before.items():
                 signal.signal(number, handler)
 
@@ -110,11 +109,11 @@ class Session:
         topic = Topic(address)
         if self._destination and topic.hears(self._destination):
             raise ValueError(f"{address} would read back the estimates sent to {self._args.output}")
-        return topic.payloads(self._overflow)
+        return topic.payloads(lambda: self._skip("dropped", "the broker sends too fast"))
 
-    def _overflow(self) -> None:
+    def _skip(self, fate: Any, why: str) -> None:
         self._stream.stats.received += 1
-        self._stream.stats.skip("dropped", "the broker sends faster than this can read")
+        self._stream.stats.skip(fate, why)
 
     async def _items(self, messages: Any) -> AsyncIterator[Any]:
         """Keyed readings; and in place of a bad one its error, which the stream counts."""
@@ -126,8 +125,11 @@ class Session:
                         rows = decoder.read(line)
                     except ValueError as error:
                         yield error
-                    else:
-                        for row in rows:
+                        continue
+                    for row in rows:
+                        if row.t == self._resumed_at and self._kf and self._kf.t == row.t:
+                            self._skip("late", f"the checkpoint has had time {row.written}")
+                        else:
                             yield self._item(row)
         for row in decoder.flush():
             yield self._item(row)
@@ -169,6 +171,7 @@ class Session:
             axes = KalmanSAC.load(path).motion.positions
             self._layout = layout_for(axes, self._args.std, self._args.q)
             self._kf = KalmanSAC.load(path, self._layout.motion)
+            self._resumed_at = self._kf.t
             _log.info("resumed from %s", path)
 
     async def _save(self) -> None:
@@ -184,6 +187,11 @@ class _Printer:
                 print(line, flush=True)
         except BrokenPipeError:  # the reader has had enough, as `head` does
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _give_up() -> None:
+    _log.error("the output did not take the last estimates")
+    os._exit(1)
 
 
 def _is_mqtt(address: str) -> bool:

@@ -24,10 +24,6 @@ Values = tuple[float, ...]  # one, or one for each axis
 # Satellites' noise is much the same everywhere, and the filter learns what differs.
 _GNSS_STD = {Pseudorange: 2.0, RangeRate: 0.1}
 _GNSS_Q = (1.0, 1.0, 0.01)  # what moves on the ground changes its height slowly
-_OBJECT_COLUMNS = [
-    *(name + tail for name in ("vehicle", "tag", "robot", "object") for tail in ("", "_id")),
-    *("mmsi", "icao24"),
-]
 _HEIGHT_Q = 0.02  # for a planar motion under sensors that see height
 
 
@@ -72,8 +68,6 @@ def plans_for_log(
 ) -> dict[str, Plan]:
     """For each object: constant velocity, with the sensors that the log's columns suggest."""
     kinds = kinds_in(table)
-    if by is None:
-        _check_one_object(table)
     read = [read_objects(table, kind, by) for kind in kinds]
     frames = {key: choose_frame([log]) for key, log in read[0].items()}
     objects = {key: [logs[key].within(frame) for logs in read] for key, frame in frames.items()}
@@ -97,15 +91,6 @@ def plans_for_log(
     moving = ConstantVelocity(dims, np.squeeze(q) if q else first_q(first, 2))
     motion = complete([moving], [source for own in sources.values() for source in own])
     return {key: Plan(motion, () if q else ("q",), sources[key], frames[key]) for key in objects}
-
-
-def _check_one_object(table: Table) -> None:
-    for name in _OBJECT_COLUMNS:
-        if name in table and (count := table.text(name).nunique()) > 1:
-            raise table.error(
-                f"column {name!r} has {count} values: pass --by {name} to track them apart, "
-                'or --by "" if they are one target'
-            )
 
 
 def _alike(source: Source, log: Log, frame: Frame | None) -> Source:

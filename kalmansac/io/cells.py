@@ -49,6 +49,8 @@ def seconds(text: pd.Series, form: str | None, decimal: str | None) -> Floats:
         if (empty := text.str.lower().isin(_MISSING)).any():
             raise complaint(text, empty, "is not a time")
         return _times_of_day(text) if re.match(r"\d+:", text.iloc[0]) else _dates(text, form)
+    if not form and re.fullmatch(r"(19|20)\d{12}(\.\d*)?", text.iloc[0]):  # as 20240501120010
+        return _dates(text.str[:8] + "T" + text.str[8:], form)
     values = numbers(text, decimal)
     if not np.isfinite(values).all():
         raise complaint(text, ~np.isfinite(values), "is not a time")
@@ -60,8 +62,14 @@ def _times_of_day(text: pd.Series) -> Floats:
     if (bad := spans.isna() | ~text.str.fullmatch(r"\d+:\d\d:\d\d([.,]\d+)?")).any():
         raise complaint(text, bad, "is not a time of day like 14:05:09")
     seconds = spans.dt.total_seconds().to_numpy()
-    midnights = np.cumsum(np.diff(seconds, prepend=seconds[0]) < -_DAY / 2)
-    return seconds + _DAY * midnights
+    for way in 1, -1:  # rows that are nearly all in order, or newest first, show each midnight
+        ordered = seconds[::way]
+        ordered = ordered + _DAY * np.cumsum(np.diff(ordered, prepend=ordered[0]) < -_DAY / 2)
+        if np.sum(np.diff(ordered) < 0) <= len(ordered) / 10:
+            return ordered[::way]
+    ordered = np.sort(seconds)  # otherwise the log began after its longest pause
+    start = ordered[np.diff(ordered, prepend=ordered[-1] - 1.1 * _DAY).argmax()]
+    return seconds + _DAY * (seconds < start)
 
 
 def _dates(text: pd.Series, form: str | None) -> Floats:

@@ -14,6 +14,7 @@ from kalmansac import sensors
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac.filter.track import Track
 from kalmansac.io.frames import Frame, Map
+from kalmansac.io.names import OBJECTS
 from kalmansac.io.table import Table
 from kalmansac.sensors import Reading, Sensor
 
@@ -116,11 +117,16 @@ def kinds_in(table: Table) -> list[type[Sensor]]:
 
 
 def read_log(table: Table, kind: type[Sensor]) -> Log:
-    return read_objects(table, kind, None)[""]
+    return read_objects(table, kind, "")[""]
 
 
 def read_objects(table: Table, kind: type[Sensor], by: str | None) -> dict[str, Log]:
-    """A log for each value of the column `by`, in the order in which they first appear."""
+    """A log for each value of the column `by`, in the order in which they first appear.
+
+    With "" there is one log; so there is with None, unless a column seems to name several objects.
+    """
+    if by is None:
+        _check_one_object(table)
     whole, twice = _read_rows(table, kind), table.cells.duplicated().to_numpy()
     logs = {"": whole}
     if by:
@@ -133,6 +139,15 @@ def read_objects(table: Table, kind: type[Sensor], by: str | None) -> dict[str, 
     for log in logs.values():
         log.z[_copies(log, twice[log.order])] = np.nan
     return logs
+
+
+def _check_one_object(table: Table) -> None:
+    for name in OBJECTS:
+        if name in table and (count := table.text(name).nunique()) > 1:
+            raise table.error(
+                f"column {name!r} has {count} values: pass --by {name} to track them apart, "
+                'or --by "" if they are one target'
+            )
 
 
 def _read_rows(table: Table, kind: type[Sensor]) -> Log:

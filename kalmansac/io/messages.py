@@ -9,7 +9,7 @@ import re
 from datetime import UTC, datetime, time
 from typing import Any, NamedTuple
 
-from kalmansac.io.names import SYNONYMS, per_second, plain
+from kalmansac.io.names import OBJECTS, SYNONYMS, per_second, plain
 from kalmansac.io.nmea import Receiver
 
 MOST_BYTES = 2**16
@@ -32,6 +32,7 @@ class Decoder:
 
     def __init__(self, by: str | None) -> None:
         self._by, self._receiver = by, Receiver()
+        self._objects: dict[str, Any] = {}  # as the first message named them
         self._last: float | None = None  # the last time of day, with the days that have passed
 
     def read(self, line: bytes) -> list[Row]:
@@ -54,6 +55,11 @@ class Decoder:
         key = named.get(_plain(self._by)) if self._by else None
         if self._by and (not isinstance(key, str | int) or len(str(key)) > 256):
             raise ValueError(f"field {self._by!r} must be an integer or a short text, got {key!r}")
+        for name in OBJECTS if self._by is None else ():
+            if name in named and self._objects.setdefault(name, named[name]) != named[name]:
+                raise ValueError(
+                    f'this is another {name}: pass --by {name}, or --by "" for one target'
+                )
         usual = {_USUAL.get(name, name): value for name, value in named.items()} | named
         values = {name: _number(name, usual[name]) for name in _NUMBERS.intersection(usual)}
         return Row(self._seconds(clock, named[clock]), named[clock], key, values)

@@ -15,13 +15,19 @@ SYNONYMS = {
     "height": ["altitude", "alt", "elevation", "ele"],
     "range": ["distance"],
 }
+#: Columns that tell targets apart.
+OBJECTS = [
+    *(name + tail for name in ("vehicle", "tag", "robot", "object") for tail in ("", "_id")),
+    *("mmsi", "icao24"),
+]
 
 
 def plain(name: str) -> str:
     """A name without its case, spacing, or a unit that is the expected one."""
     name = re.sub(r"[(\[]\s*(m|s|sec|deg|°|utc)\s*[)\]]", "", name.lower())
     name = re.sub(r"[(\[]\s*(ms|us|ns)\s*[)\]]", r" \1", name)
-    return re.sub(r"[\s-]+", "_", name.strip("#\ufeff \t\xa0"))
+    name = re.sub(r"[\s-]+", "_", name.strip("#\ufeff \t\xa0"))
+    return re.sub(r"_(m|deg)$", "", name)
 
 
 def per_second(name: str, typical: float) -> float:

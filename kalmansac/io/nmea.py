@@ -24,8 +24,7 @@ class Fix(NamedTuple):
     def as_row(self) -> dict[str, Any]:
         moment = _EPOCH + timedelta(self.day, self.second)
         time = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        height = {} if self.height is None else {"height": self.height}
-        place = {"latitude": self.latitude, "longitude": self.longitude, **height}
+        place = {"latitude": self.latitude, "longitude": self.longitude, "height": self.height}
         return {"time": time if self.dated else time[11:-1], **place}
 
 

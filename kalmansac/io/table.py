@@ -113,4 +113,10 @@ class Table:
                 )
             if candidate in self._names:
                 return self._names.index(candidate)
+        for given, own in zip(self.cells, self._names, strict=True):
+            if re.match(rf"{re.escape(name)}_?[(\[]", own):
+                raise self.error(
+                    f"column {given!r} has an unusual unit: convert it, or take it as it is "
+                    f"with --column '{name}={given}'"
+                )
         return None

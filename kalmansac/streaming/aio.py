@@ -7,7 +7,7 @@ import math
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self
 
 from kalmansac.filter.tracker import KalmanSAC
@@ -50,7 +50,7 @@ def astream(
     stats = Stats()
     feeds = [Feed(source, capacity, drop, stats) for source in sources]
     core = engine(kf, Timing(lateness, window, timed=True), len(sources), stats)
-    return AsyncStream(core, feeds, stats, deque(maxlen=None if rate else capacity), rate, clock)
+    return AsyncStream(core, feeds, stats, deque(maxlen=capacity), rate, clock)
 
 
 class AsyncStream:
@@ -73,34 +73,37 @@ class AsyncStream:
         self._live = dict(enumerate(feeds))
         self._news = asyncio.Event()
         self._compiling: asyncio.Future[None] | None = None
+        self._forecasts: Iterator[Any] | None = None  # of this tick, made one by one
         self._started = self._ready = self._closed = False
         self._tick, self._turn_ends = math.inf, 0.0
         # Readers' tasks would outlive a stream that was left without being closed.
-        self._stop_feeds = weakref.finalize(self, _stop_all, feeds)
+        weakref.finalize(self, _abort, feeds)
 
     @property
     def latest(self) -> Any:
         """The newest estimate, or None; for a fleet, a dict by key.
 
-        It first steps what has come, so a control loop can poll it and never iterate.
+        It first steps what has come, so a control loop can poll it and never iterate. It
+        raises the error of a source that has failed.
         """
         if self._ready and not self._closed:
             for _ in range(2):
                 while self._work():
                     pass
                 self._core.expire(self._clock.time())
+            self._raise_source_error()
         return self._core.latest
 
     def stop(self) -> None:
         """Read no more. What has been received is still stepped, and then the iteration ends."""
-        self._stop_feeds()
+        for feed in self._feeds:
+            feed.stop()
 
     async def aclose(self) -> None:
         """Close the sources. What is still held counts as dropped."""
         self._closed = True
         self._news.set()
         self._outbox.clear()
-        self.stop()
         try:
             await asyncio.gather(*(feed.aclose() for feed in self._feeds))
         finally:
@@ -133,6 +136,10 @@ class AsyncStream:
                 self._forecast()
             if self._outbox:
                 return self._outbox.popleft()
+            if self._forecasts is not None and not self._closed:
+                if forecast := next(self._forecasts, None):
+                    return forecast
+                self._forecasts = None
             if self._closed or self._work():
                 continue
             if not self._live:
@@ -176,10 +183,10 @@ class AsyncStream:
         return chosen >= 0
 
     def _forecast(self) -> bool:
-        if not self._period or self._outbox or (now := self._clock.time()) < self._tick:
+        if not self._period or self._forecasts or (now := self._clock.time()) < self._tick:
             return False
         self._tick += self._period * (1 + (now - self._tick) // self._period)  # skip those missed
-        self._outbox.extend(self._core.forecasts(now))
+        self._forecasts = self._core.forecasts(now)
         return True
 
     async def _wait(self) -> None:
@@ -206,6 +213,6 @@ class AsyncStream:
             raise errors[0]
 
 
-def _stop_all(feeds: list[Feed]) -> None:
+def _abort(feeds: list[Feed]) -> None:
     for feed in feeds:
-        feed.stop()
+        feed.abort()

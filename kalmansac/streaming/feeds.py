@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from typing import Any
 
+from kalmansac.streaming.inbox import Inbox
 from kalmansac.streaming.stats import Stats
 
 TURN = 1e-3  # seconds of work before other tasks get theirs
@@ -30,6 +31,8 @@ class Feed:
 
         self._task = asyncio.create_task(self._pump(news))
         self._task.add_done_callback(finish)
+        if self._stopped:
+            self._task.cancel()
 
     def __len__(self) -> int:
         return len(self._buffer)
@@ -44,12 +47,18 @@ class Feed:
         return self._buffer.popleft()
 
     def stop(self) -> None:
+        """An inbox has accepted what it holds, so that is still read."""
+        self._items.close() if isinstance(self._items, Inbox) else self.abort()
+
+    def abort(self) -> None:
+        if isinstance(self._items, Inbox):
+            self._items.close()
         if self._task and not self._stopped and not self._task.get_loop().is_closed():
             self._task.cancel()
         self._stopped = True
 
     async def aclose(self) -> None:
-        self.stop()
+        self.abort()
         if self._task:
             await asyncio.wait([self._task])
         self._buffer.clear()

@@ -6,7 +6,7 @@ import itertools
 import math
 import reprlib
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from heapq import heappop, heappush
 from typing import Any
@@ -16,10 +16,9 @@ from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
 from kalmansac.streaming.ordering import Timing
+from kalmansac.streaming.pacing import Age, Pace
 from kalmansac.streaming.stats import Stats
 from kalmansac.streaming.stepping import Stepper, complaint
-
-_MOST_HELD_BY_A_KEY = 1000
 
 
 @dataclass(frozen=True)
@@ -54,16 +53,19 @@ class Dispatcher:
     """A `Stepper` for each key, so that each keeps its own order and clock."""
 
     def __init__(self, fleet: Fleet, timing: Timing, sources: int, stats: Stats) -> None:
-        self._fleet, self._timing, self._open, self._stats = fleet, timing, sources, stats
+        self._fleet, self._timing, self._sources, self._stats = fleet, timing, sources, stats
+        self._pace = Pace(sources, timing.lateness)
+        self.wants = self._pace.wants
         self._members: OrderedDict[Hashable, _Member] = OrderedDict()  # longest unheard first
         self._stirred: deque[_Member] = deque()  # those that may have a batch due
         self._deadlines: list[tuple[float, int, _Member]] = []
-        self._serials, self._age = itertools.count(), _Age(2 * fleet.limit)
+        self._serials, self._age = itertools.count(), Age(2 * fleet.limit)
 
     def push(self, source: int, item: Any, now: float) -> None:
         if not _is_pair(item):
             return self._stats.skip("malformed", complaint(item, "a hashable key and a reading"))
         key, message = item
+        self._pace.hear(source, message.t, now)
         self._age.hear(key, message.t)
         self._retire(self._age.at(now) - self._fleet.idle)
         if (member := self._members.get(key) or self._admit(key)) is None:
@@ -75,22 +77,20 @@ class Dispatcher:
         self._stir(member)
 
     def end(self, source: int) -> None:
-        self._open -= 1
-        for member in () if self._open else self._members.values():
-            member.stepper.end(0)
-            self._stirred.append(member)
+        self._pace.end(source)
+        for member in () if self._pace.open else self._members.values():
+            self._flush(member)
 
     def rank(self, source: int, head: Any) -> float:
         return time_of(head)
 
-    def wants(self, source: int) -> bool:
-        return True
-
     @property
     def deadline(self) -> float:
-        return self._deadlines[0][0] if self._deadlines else math.inf
+        return min(self._deadlines[0][0] if self._deadlines else math.inf, self._pace.deadline)
 
     def expire(self, now: float) -> None:
+        if self._pace.expire(now):
+            return  # what was held back must come in first
         while self.deadline <= now:
             member = heappop(self._deadlines)[2]
             member.timed = False
@@ -109,15 +109,16 @@ class Dispatcher:
     def latest(self) -> dict[Hashable, Estimate]:
         return {key: m.stepper.latest for key, m in self._members.items() if m.stepper.latest}
 
-    def forecasts(self, now: float) -> list[tuple[Hashable, Estimate]]:
-        return [(key, e) for key, m in self._members.items() for e in m.stepper.forecasts(now)]
+    def forecasts(self, now: float) -> Iterator[tuple[Hashable, Estimate]]:
+        members = list(self._members.values())
+        return ((m.key, estimate) for m in members for estimate in m.stepper.forecasts(now))
 
     def _admit(self, key: Hashable) -> _Member | None:
         if len(self._members) >= self._fleet.limit:
             return None
         if not isinstance(kf := self._fleet.make(key), KalmanSAC):
             raise TypeError(f"a Fleet's make must return a KalmanSAC, got {kf!r}")
-        stepper = Stepper(kf, self._timing, 1, self._stats, _MOST_HELD_BY_A_KEY)
+        stepper = Stepper(kf, self._timing, self._sources, self._stats, keyed=True)
         return self._members.setdefault(key, _Member(key, stepper))
 
     def _stir(self, member: _Member) -> None:
@@ -128,28 +129,12 @@ class Dispatcher:
 
     def _retire(self, before: float) -> None:
         while self._members and next(iter(self._members.values())).heard < before:
-            member = self._members.popitem(last=False)[1]
-            member.stepper.end(0)
-            self._stirred.append(member)
+            self._flush(self._members.popitem(last=False)[1])
 
-
-class _Age:
-    """How long a stream has run: by the driver's clock, or by any key's own if that is faster."""
-
-    def __init__(self, most_keys: int) -> None:
-        self._age, self._now, self._most_keys = 0.0, math.inf, most_keys
-        self._clocks: dict[Hashable, tuple[float, float]] = {}  # its last time, and its offset
-
-    def hear(self, key: Hashable, t: float) -> None:
-        if len(self._clocks) > self._most_keys:
-            self._clocks.clear()
-        last, offset = self._clocks.get(key) or (t, self._age - t)
-        self._age = max(self._age, min(t, last) + offset)  # one wild time ages nothing
-        self._clocks[key] = (t, offset)
-
-    def at(self, now: float) -> float:
-        self._age, self._now = self._age + max(now - self._now, 0.0), now
-        return self._age
+    def _flush(self, member: _Member) -> None:
+        for source in range(self._sources):
+            member.stepper.end(source)
+        self._stirred.append(member)
 
 
 def _is_pair(item: Any) -> bool:

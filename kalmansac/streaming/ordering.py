@@ -13,7 +13,7 @@ from kalmansac.sensors import Reading
 from kalmansac.streaming.lanes import FAR, Entry, Lane
 from kalmansac.streaming.stats import Stats
 
-MOST_HELD = 100_000
+_MOST_HELD, _MOST_HELD_BY_A_KEY = 100_000, 1000
 # Late times in a row that show a restarted clock; fewer will do when no more can come.
 _RESTART, _RESTART_AT_THE_END = 5, 3
 
@@ -34,31 +34,32 @@ class Order:
     """`now` is the time of arrival, on any clock in seconds. `due` holds the output."""
 
     def __init__(
-        self, timing: Timing, sources: int, start: float | None, stats: Stats, most: int = MOST_HELD
+        self, timing: Timing, sources: int, start: float | None, stats: Stats, keyed: bool
     ) -> None:
+        """If `keyed`, it is one of many, and waits for no source that has not spoken to it."""
         #: Batches to step. A number says that the clock restarted, and what it now reads.
         self.due: deque[list[Message] | float] = deque()
         self.newest = -math.inf if start is None else start
         self.newest_arrival = math.inf
-        self._lateness, self._stats, self._most = timing.lateness, stats, most
+        self._lateness, self._stats = timing.lateness, stats
+        self._most = _MOST_HELD_BY_A_KEY if keyed else _MOST_HELD
         # Short of the whole, so that rounding never lets in the first of the next round.
         self._window = 0.999 * timing.window
         self._patience = self._lateness + self._window if timing.timed else math.inf
-        self._lanes = [Lane(self.newest) for _ in range(sources)]
+        self._lanes = [Lane(self.newest, awaited=not keyed) for _ in range(sources)]
         self._horizon = self.newest  # anything earlier is late
         self._held: list[Entry] = []
-        self._leaps: dict[int, Entry] = {}  # by lane, until another reading confirms them
+        self._leaps: dict[int, list[Entry]] = {}  # by source, until another time confirms them
         self._serials = itertools.count()
 
     def push(self, source: int, message: Message, now: float) -> None:
-        """Sources past the last lane share it, and still break ties."""
-        entry, number = (message.t, source, next(self._serials), now, message), self._lane(source)
+        entry, lane = (message.t, source, next(self._serials), now, message), self._lanes[source]
         if self._leaps:
-            self._settle_leaps(message.t, number)
+            self._settle_leaps(message.t, source)
         if message.t < self._horizon:
-            self._fall_behind(self._lanes[number], entry)
-        elif self._is_leap(self._lanes[number], message.t, now):
-            self._leaps[number] = entry
+            self._fall_behind(lane, entry)
+        elif self._is_leap(lane, message.t, now):
+            self._leaps.setdefault(source, []).append(entry)
         else:
             self._hold(entry)
         self._release()
@@ -68,8 +69,7 @@ class Order:
         lane.ended, lane.awaited = True, False
         if all(lane.ended for lane in self._lanes):
             self._consider_restart(_RESTART_AT_THE_END)
-            while self._leaps:
-                self._hold(self._leaps.popitem()[1])
+            self._settle_leaps(math.inf, source)
             while self._held:
                 self._cut()
         self._release()
@@ -94,11 +94,8 @@ class Order:
         while self.deadline <= now:
             self._give_up_waiting()
 
-    def _lane(self, source: int) -> int:
-        return source if source < len(self._lanes) else len(self._lanes) - 1
-
     def _hold(self, entry: Entry) -> None:
-        self._lanes[self._lane(entry[1])].advance(entry[0])
+        self._lanes[entry[1]].advance(entry[0])
         if entry[0] > self.newest:
             self.newest, self.newest_arrival = entry[0], entry[3]
         heappush(self._held, entry)
@@ -163,17 +160,24 @@ class Order:
             self._far(lane.gap), 2 * (now - self.newest_arrival)
         )
 
-    def _settle_leaps(self, t: float, lane: int) -> None:
-        middle = {number: (self.newest + leap[0]) / 2 for number, leap in self._leaps.items()}
-        for number in middle:
-            if t > middle[number]:
-                self._hold(self._leaps.pop(number))
-            elif number == lane:
-                leap = self._leaps.pop(number)[0]
-                self._stats.skip("dropped", f"time {leap} is wild: the next was {t}")
+    def _settle_leaps(self, t: float, source: int) -> None:
+        for owner, leap in list(self._leaps.items()):
+            if t == (far := leap[0][0]) and owner == source and len(leap) < self._most:
+                continue  # rows of one time share their stamp, so they confirm nothing
+            if t > (self.newest + far) / 2:
+                for entry in self._leaps.pop(owner):
+                    self._hold(entry)
+            elif owner == source:
+                self._drop_leap(owner)
+
+    def _drop_leap(self, source: int) -> None:
+        for entry in self._leaps.pop(source):
+            self._stats.skip("dropped", f"time {entry[0]} is wild, after {self.newest}")
 
     def _fall_behind(self, lane: Lane, entry: Entry) -> None:
-        self._stats.skip("late", f"time {entry[0]} came after {self.newest}")
+        self._stats.skip(
+            "late", f"{entry[0]} came after {self.newest}, with lateness {self._lateness}"
+        )
         further = lane.fall_behind(entry, self._lateness)
         for other in self._lanes:
             other.missed += further if other is not lane else 0.0
@@ -194,14 +198,13 @@ class Order:
         """Begin again with readings that were taken for late."""
         while self._held:
             self._cut()
-        while self._leaps:
-            self._stats.skip("dropped", f"time {self._leaps.popitem()[1][0]} is wild")
-        self._stats.restarts += 1
-        self._stats.late -= len(entries)
+        for source in list(self._leaps):
+            self._drop_leap(source)
+        self._stats.restart(entries[0][0], len(entries))
         # How long the restart took is unknown, so one gap is assumed.
         start = entries[0][0] - (entries[-1][0] - entries[0][0]) / len(entries)
         self.due.append(start)
         self.newest = self._horizon = start
-        self._lanes = [Lane(start, awaited=not old.ended, ended=old.ended) for old in self._lanes]
+        self._lanes = [Lane(start, awaited=old.awaited, ended=old.ended) for old in self._lanes]
         for entry in entries:
             self._hold(entry)

@@ -27,10 +27,19 @@ class Stats:
         return self.received - self.stepped - self.late - self.dropped - self.malformed
 
     def skip(self, fate: Literal["late", "dropped", "malformed"], why: object) -> None:
-        """Count a reading, and log it ever more rarely, since a fault may last for weeks."""
         setattr(self, fate, count := getattr(self, fate) + 1)
-        if count <= _ALWAYS_LOGGED or count.bit_count() == 1:
+        if _worth_logging(count):
             _log.warning("%s reading (%d so far): %.300s", fate, count, why)
 
     def abandon(self) -> None:
         self.dropped += self.held
+
+    def restart(self, t: float, readings: int) -> None:
+        self.restarts, self.late = self.restarts + 1, self.late - readings
+        if _worth_logging(self.restarts):
+            _log.warning("the clock restarted at %s, so %d readings were not late", t, readings)
+
+
+def _worth_logging(count: int) -> bool:
+    """Ever more rarely, since a fault may last for weeks."""
+    return count <= _ALWAYS_LOGGED or count.bit_count() == 1

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import math
 import reprlib
+from collections.abc import Iterator
 from typing import Any
 
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
-from kalmansac.streaming.ordering import MOST_HELD, Order, Timing
+from kalmansac.streaming.ordering import Order, Timing
 from kalmansac.streaming.stats import Stats
 
 
@@ -19,10 +20,10 @@ class Stepper:
     """What a driver drives. `fleet.Dispatcher` has the same methods."""
 
     def __init__(
-        self, kf: KalmanSAC, timing: Timing, sources: int, stats: Stats, most: int = MOST_HELD
+        self, kf: KalmanSAC, timing: Timing, sources: int, stats: Stats, keyed: bool = False
     ) -> None:
         self._kf, self._stats = kf, stats
-        self._order = order = Order(timing, sources, kf.t, stats, most)
+        self._order = order = Order(timing, sources, kf.t, stats, keyed)
         self.end, self.wants, self.expire = order.end, order.wants, order.expire
         self.latest: Estimate | None = None
         self._forecast_until = -math.inf
@@ -53,13 +54,13 @@ class Stepper:
                 return estimate
         return None
 
-    def forecasts(self, now: float) -> list[Estimate]:
+    def forecasts(self, now: float) -> Iterator[Estimate]:
         """For the newest reading's time plus what has passed since it came; never backwards."""
         if self.latest is None:
-            return []
+            return
         t = self._order.newest + max(now - self._order.newest_arrival, 0.0)
         self._forecast_until = max(t, self.latest.t, self._forecast_until)
-        return [self._kf.forecast(self._forecast_until)]
+        yield self._kf.forecast(self._forecast_until)
 
     def _step(self, batch: list[Message]) -> Estimate | None:
         try:

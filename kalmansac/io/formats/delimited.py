@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from kalmansac.io.formats.records import cut_short
 from kalmansac.io.names import plain
 
 _SEPARATORS = ",;\t| "
@@ -24,11 +25,19 @@ def read(text: str, times: set[str], wanted: set[str], expected: list[str]) -> p
     try:
         for row in reader:
             line = title_lines + 1 + reader.line_num
-            if "".join(row).strip() and row != header and not _is_comment(row, header):
+            if len(row) < len(header) and rows and text[-1] not in "\r\n" and _at_end(lines):
+                cut_short(line)
+            elif "".join(row).strip() and row != header and not _is_comment(row, header):
                 rows[line] = row if len(row) == len(header) else _fitted(row, header, line)
     except csv.Error as error:
         raise ValueError(f"line {title_lines + 1 + reader.line_num}: {error}") from None
     return _frame(rows, header)
+
+
+def _at_end(lines: io.StringIO) -> bool:
+    place, ended = lines.tell(), not lines.read(1)
+    lines.seek(place)
+    return ended
 
 
 def _is_comment(row: list[str], header: list[str]) -> bool:
@@ -70,5 +79,5 @@ def _find_header(
         raise ValueError("the file is empty")
     raise ValueError(
         f"no header has a column 'time' and one of {', '.join(map(repr, expected))}; "
-        f"the first line is {first[:80]!r}; name yours with --column time=NAME"
+        f"the first line is {first[:80]!r}; name yours with --column USUAL=YOURS"
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from kalmansac.io.messages import json_rows
 
 MOST_RECORDS = 20_000_000
 _MOST_FIELDS = 1000
+_log = logging.getLogger("kalmansac")
 
 
 def as_text(table: pd.DataFrame, numbers: Sequence[int] = (), unit: str = "record") -> pd.DataFrame:
@@ -24,15 +26,24 @@ def as_text(table: pd.DataFrame, numbers: Sequence[int] = (), unit: str = "recor
     return text.set_axis(pd.Index(numbers or range(1, len(table) + 1), name=unit))
 
 
+def cut_short(line: int) -> None:
+    """A logger that loses power leaves half a line."""
+    _log.warning("skipped line %d, the last, which is cut short", line)
+
+
 def read_json_lines(text: str) -> pd.DataFrame:
     rows, lines, fields = list[dict[str, Any]](), list[int](), set[str]()
     # Numbers stay as they are written, since a time in nanoseconds does not fit a float.
     decoder = json.JSONDecoder(parse_float=str, parse_int=str)
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+    one_value = re.match(r"\s*\[\s*\n", text)  # a list, indented
+    for number, line in enumerate([text] if one_value else io.StringIO(text, newline=None), 1):
         try:
             found = json_rows(line, decoder) if line.strip() else []
         except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
+            if line.endswith("\n") or not rows:
+                raise ValueError(f"line {number}: {error}") from None
+            cut_short(number)
+            break
         rows += found
         lines += [number] * len(found)
         fields.update(*found)
@@ -50,7 +61,7 @@ def read_nmea(content: bytes) -> pd.DataFrame:
         except ValueError:
             garbled += 1
     if garbled:
-        logging.getLogger("kalmansac").warning("skipped %d garbled NMEA sentences", garbled)
+        _log.warning("skipped %d garbled NMEA sentences", garbled)
     rows = [fix.as_row() for fix in nmea.dated([*fixes, *receiver.flush()])]
     return as_text(pd.DataFrame(rows), unit="fix")
 
