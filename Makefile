@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/kalmansac track examples/drive.csv -o out/track.csv --plot out/track.png
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -93,4 +93,6 @@ def triangular(columns: Floats) -> Floats:
 
 def seed_of(rng: Seed) -> int:
     """One integer from which compiled code draws all its random numbers."""
+    if type(rng) is int and rng >= 0:  # making a Generator takes longer than a small fit
+        return (rng + 1) * 0x2545F4914F6CDD1D % 2**62
     return int(np.random.default_rng(rng).integers(2**62))

@@ -62,6 +62,7 @@ def methods(cls: Class) -> Class:
     """Let compiled code call the methods of a NamedTuple.
 
     This is how parts plug into compiled loops: passing functions would defeat the cache.
+    A method hides any field of the same name, in every NamedTuple.
     """
     for name, member in vars(cls).items():
         if inspect.isfunction(member) and name[0] != "_" and name not in _method_names:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats
+from kalmansac._arrays import Floats, Ints
 from kalmansac.filter.state import Status
 from kalmansac.filter.track import Track
 
@@ -87,6 +87,35 @@ def draw_fleet(table: pd.DataFrame, by: str, title: str) -> Figure:
     axes.set_title(title, loc="left", weight="bold", parse_math=False)
     if len(axes.lines) <= 10:
         figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def draw_fit(
+    points: Floats, labels: Ints, curves: list[Floats], names: list[str], title: str
+) -> Figure:
+    """Rows of two or three values in their structure's colour, and any curves among them."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7.5, 6), dpi=130, layout="constrained")
+    axes = figure.add_subplot(projection="3d" if len(names) == 3 else None)
+    every = 1 + len(labels) // 20_000
+    size = 4 if len(labels) < 2000 else 1.5
+    for label in np.unique(labels):
+        style = {"color": "#b6bdc4", "zorder": 1} if label < 0 else {"color": f"C{label % 10}"}
+        name = f"{'outliers' if label < 0 else f'label {label}'} ({np.sum(labels == label):,})"
+        axes.plot(*points[labels == label][::every].T, "o", ms=size, mew=0, label=name, **style)
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+    for curve in curves:
+        axes.plot(*curve.T, color=_INK, lw=0.8)
+    axes.set(
+        **{
+            f"{axis}label": name.replace("$", r"\$")
+            for axis, name in zip("xyz", names, strict=False)
+        }
+    )
+    axes.set_title(title, loc="left", weight="bold", parse_math=False)
+    if labels.max() < 10:
+        figure.legend(loc="outside lower center", ncols=4, frameon=False, markerscale=6 / size)
     return figure
 
 

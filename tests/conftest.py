@@ -3,7 +3,15 @@ import pytest
 import kalmansac as ks
 
 
-@pytest.fixture(scope="session", autouse=True)
+@pytest.fixture(scope="session")
 def compiled():
     """Compile first, so that no test sees the notice or pays for it in a subprocess."""
-    ks.KalmanSAC(ks.motion.RandomWalk(1, 1.0)).forecast(0)
+    ks.precompile()
+
+
+def pytest_collection_modifyitems(items):
+    """The offline library's tests need no filter, so a second worker can start on them at once."""
+    for item in items:
+        if "ransac" not in item.path.parts[-2:]:
+            item.fixturenames.insert(0, "compiled")
+    items.sort(key=lambda item: "compiled" in item.fixturenames)

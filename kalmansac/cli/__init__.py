@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from kalmansac._jit import on_compile
-from kalmansac.cli import stream, track
+from kalmansac.cli import fit, stream, track
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="kalmansac", description="Track a target through outliers.")
     parser.add_argument("--version", action="version", version=version("kalmansac"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in track, stream:
+    for command in track, stream, fit:
         command.add_command(commands)
     args = parser.parse_args(argv)
     # Unwind on SIGTERM too, so that no draft of an output is left behind.
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        with on_compile(lambda: _say("compiling the filter; this happens once, in under a minute")):
+        with on_compile(lambda: _say("compiling; this happens once, in under a minute")):
             args.run(args)
     except OSError as error:
         _say(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -41,10 +41,10 @@ class Table:
     """A file's cells as text, indexed by line or record, with columns found by usual names."""
 
     def __init__(self, path: Path, dialect: Dialect, expected: Collection[str] = _TELLING) -> None:
-        """A header in text has a time and one of `expected`."""
+        """A header in text has a time and one of `expected`, unless nothing is expected."""
         self.path, self._dialect, self._numbers = path, dialect, dict[str, Floats]()
         wanted = {alias for name in expected for alias in self._aliases(name)}
-        header = (set(self._aliases("time")), wanted, sorted(expected))
+        header = (set(self._aliases("time") if expected else ()), wanted, sorted(expected))
         with self._blamed():
             self.cells = formats.read(path, header, dialect.topic)
         self._names = [plain(name) for name in self.cells.columns]

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmansac._arrays import Ints
+from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import entry, kernel, methods
+from kalmansac.ransac.protocols import Problem, Verdict, Workspace
 
 # The random state is an array, because handing Numba a Generator costs more than a filter step.
 Random = NDArray[np.uint64]
 
-FEW_SUBSETS = 1024
+_FEW_SUBSETS = 1024
 
 
-@kernel
+@entry
 def random_below(random: Random, limit: int) -> int:
     """A random integer in [0, limit), by SplitMix64."""
     random[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -28,12 +29,21 @@ def random_below(random: Random, limit: int) -> int:
 
 
 @kernel
-def subsets(rows: int, size: int) -> float:
+def binomial(rows: int, size: int) -> float:
     """The binomial coefficient, as a float so that it cannot wrap around."""
     count = 1.0
     for j in range(size):
         count = count * (rows - j) / (j + 1)
     return count
+
+
+@kernel
+def clean_chance(inliers: int, rows: int, size: int) -> float:
+    """That `size` rows, drawn without replacement, are all inliers."""
+    chance = 1.0
+    for j in range(size):
+        chance *= max(inliers - j, 0) / (rows - j)
+    return chance
 
 
 @methods
@@ -44,6 +54,7 @@ class Uniform(NamedTuple):
     sample: Ints
     deck: Ints  # `deck_size` places, for the ranks of all subsets
     random: Random
+    subsets: int  # the deck's length
     pool: Ints  # the only rows to draw from, unless it is empty
 
     def draw(self, trial: int) -> bool:
@@ -52,11 +63,90 @@ class Uniform(NamedTuple):
             self.sample[j] = self.pool[self.sample[j]]
         return drawn
 
+    def hit_rate(self, problem: Problem, best: Verdict, work: Workspace) -> float:
+        drawable = len(self.pool) or self.rows  # at worst, all the outliers are among these
+        return clean_chance(drawable - self.rows + best.inliers, drawable, len(self.sample))
+
+
+@methods
+class Prosac(NamedTuple):
+    """Draw from the best rows first, in a pool that grows to all of them."""
+
+    rows: int
+    sample: Ints
+    random: Random
+    subsets: int
+    ranked: Ints  # the rows, best first
+    schedule: Floats  # the trial until which each size of pool lasts
+    size: Ints  # one element: that of the pool now
+
+    def draw(self, trial: int) -> bool:
+        while self.size[0] < self.rows and trial >= self.schedule[self.size[0]]:
+            self.size[0] += 1
+        size = self.size[0]
+        if trial < self.schedule[size]:  # with the newest row, so that no earlier sample recurs
+            _draw_distinct(size - 1, self.sample[1:], self.random)
+            self.sample[0] = size - 1
+        else:
+            _draw_distinct(size, self.sample, self.random)
+        for j in range(len(self.sample)):
+            self.sample[j] = self.ranked[self.sample[j]]
+        return True
+
+    def hit_rate(self, problem: Problem, best: Verdict, work: Workspace) -> float:
+        """In the purest pool whose inliers are too many to be chance or a small structure."""
+        problem.measure(work.best, 0, work.errors)
+        size, inliers = len(self.sample), 0
+        chance = clean_chance(best.inliers, self.rows, size)
+        for n in range(1, self.rows + 1):
+            inliers += work.errors[self.ranked[n - 1]] <= best.bound
+            if n >= self.size[0] and inliers >= 3 * size + 8 + n // 10:
+                chance = max(chance, clean_chance(inliers, n, size))
+        return chance
+
+
+def prosac_schedule(rows: int, size: int, trials: int) -> Floats:
+    """Each pool gets its share of half the trials, as if they were uniform, and up to one more."""
+    pools = np.arange(rows + 1.0)
+    shares = np.prod([np.maximum(pools - j, 0) / (rows - j) for j in range(size)], axis=0)
+    return trials / 2 * shares + np.maximum(pools - size + 1, 0) * min(trials / 4 / rows, 1.0)
+
+
+@methods
+class Guided(NamedTuple):
+    """Draw each row in proportion to its prior probability of being an inlier."""
+
+    rows: int
+    sample: Ints
+    random: Random
+    subsets: int
+    cumulative: Floats  # of those probabilities, from 0 to 1
+
+    def draw(self, trial: int) -> bool:
+        for j in range(len(self.sample)):
+            point, low, high = random_below(self.random, 2**53) / 2**53, 0, self.rows
+            while high - low > 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if self.cumulative[middle] <= point else (low, middle)
+            self.sample[j] = low  # a row drawn twice makes the sample degenerate
+        return True
+
+    def hit_rate(self, problem: Problem, best: Verdict, work: Workspace) -> float:
+        problem.measure(work.best, 0, work.errors)
+        share, size = 0.0, len(self.sample)
+        for i in range(self.rows):
+            share += (self.cumulative[i + 1] - self.cumulative[i]) * (work.errors[i] <= best.bound)
+        return (
+            share**size
+            * clean_chance(best.inliers, self.rows, size)
+            / max(best.inliers / self.rows, 1e-9) ** size
+        )
+
 
 @kernel
 def deck_size(rows: int, size: int) -> int:
-    total = subsets(rows, size)
-    return int(total) if total <= FEW_SUBSETS else 0
+    total = binomial(rows, size)
+    return int(total) if total <= _FEW_SUBSETS else 0
 
 
 @entry
@@ -90,8 +180,8 @@ def _unrank(rank: int, sample: Ints) -> None:
     """The subset that has this rank in the combinatorial number system."""
     for size in range(len(sample), 1, -1):
         row = size - 1
-        while subsets(row + 1, size) <= rank:
+        while binomial(row + 1, size) <= rank:
             row += 1
         sample[size - 1] = row
-        rank -= int(subsets(row, size))
+        rank -= int(binomial(row, size))
     sample[0] = rank

@@ -1,20 +1,33 @@
-"""How well a model explains the rows."""
+"""How well a model explains the rows, given a threshold. `bound` is its square."""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats
-from kalmansac._jit import entry, kernel, methods
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import entry, methods
+from kalmansac.ransac.protocols import Verdict
+
+_EM_STEPS = 4
+_TABLE = 1024
 
 
-class Verdict(NamedTuple):
-    cost: float
-    bound: float  # a row is an inlier if its error is at most this
-    inliers: int
+@methods
+class Count(NamedTuple):
+    """Each outlier costs one."""
+
+    bound: float
+
+    def judge(self, errors: Floats, prior_cost: float) -> Verdict:
+        inliers = truncated_sum(errors, self.bound)[1]
+        return Verdict(prior_cost + len(errors) - inliers, self.bound, inliers)
+
+    def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
+        return 0
 
 
 @methods
@@ -24,12 +37,15 @@ class Msac(NamedTuple):
     bound: float
 
     def judge(self, errors: Floats, prior_cost: float) -> Verdict:
-        cost, inliers = _truncated_sum(errors, self.bound)
+        cost, inliers = truncated_sum(errors, self.bound)
         return Verdict(prior_cost + cost, self.bound, inliers)
+
+    def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
+        return 0
 
 
 @entry
-def _truncated_sum(errors: Floats, bound: float) -> tuple[float, int]:
+def truncated_sum(errors: Floats, bound: float) -> tuple[float, int]:
     total, inliers = 0.0, 0
     for i in range(len(errors)):
         inside = errors[i] <= bound
@@ -39,50 +55,122 @@ def _truncated_sum(errors: Floats, bound: float) -> tuple[float, int]:
 
 
 @methods
-class AContrario(NamedTuple):
-    """Needs no threshold: takes the one at which the consensus is least likely to be chance.
+class Tukey(NamedTuple):
+    """The biweight: as MSAC, but a row's pull fades smoothly to nothing, at a wider threshold."""
 
-    A random row is taken to lie within a distance r of a model with probability r / `reach`.
-    """
-
-    reach: float
-    sample_size: int
+    bound: float
+    wide: float  # squared, like the bound
 
     def judge(self, errors: Floats, prior_cost: float) -> Verdict:
-        cost, bound, inliers = _least_false_alarms(errors, self.reach, self.sample_size)
-        return Verdict(prior_cost + cost, bound, inliers)
+        cost, inliers = _biweight_sum(errors, self.bound, self.wide)
+        return Verdict(prior_cost + cost, self.wide, inliers)
 
-
-@kernel
-def log_false_alarms(rows: int, inliers: int, sample_size: int, chance: float) -> float:
-    """Log of how many such consensus sets random rows would give; below 0 beats chance."""
-    spare = inliers - sample_size
-    if spare <= 0:
-        return math.inf
-    # C(rows, inliers) C(inliers, sample_size), in which inliers! cancels
-    choices = math.lgamma(rows + 1) - math.lgamma(rows - inliers + 1)
-    choices -= math.lgamma(spare + 1) + math.lgamma(sample_size + 1)
-    return math.log(rows - sample_size) + choices + spare * math.log(min(chance, 1.0))
-
-
-# Errors are counted in bins that double, which is linear in rows where sorting is not.
-_BINS = 80
+    def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
+        return _biweights(errors, self.wide, rows, weights)
 
 
 @entry
-def _least_false_alarms(errors: Floats, reach: float, sample_size: int) -> tuple[float, float, int]:
-    counts = np.zeros(_BINS, np.int64)
-    finest = 2.0 ** (math.frexp(reach**2)[1] - _BINS)  # a power of two, so bins are exact
+def _biweight_sum(errors: Floats, bound: float, wide: float) -> tuple[float, int]:
+    total, inliers, inverse = 0.0, 0, 1 / wide
+    for i in range(len(errors)):
+        slack = 1 - errors[i] * inverse if errors[i] <= wide else 0.0
+        total += 1 - slack * slack * slack
+        inliers += errors[i] <= bound
+    return total * wide / 3, inliers
+
+
+@entry
+def _biweights(errors: Floats, wide: float, rows: Ints, weights: Floats) -> int:
+    inverse = 1 / wide
+    for m in range(len(rows)):
+        weights[m] = (1 - errors[np.uint64(rows[m])] * inverse) ** 2
+    return len(rows)
+
+
+@methods
+class Magsac(NamedTuple):
+    """MAGSAC++: the loss averaged over all noise scales up to the threshold's."""
+
+    bound: float
+    table: Floats  # from `magsac_table`
+
+    def judge(self, errors: Floats, prior_cost: float) -> Verdict:
+        cost, inliers = _tabled_sum(errors, self.bound, self.table[0])
+        return Verdict(prior_cost + cost, self.bound, inliers)
+
+    def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
+        for m in range(len(rows)):
+            weights[m] = self.table[1, int(errors[rows[m]] / self.bound * _TABLE)]
+        return len(rows)
+
+
+@functools.cache
+def magsac_table() -> Floats:
+    """Loss and weight at even steps of squared error, up to 3.64 of the greatest deviation.
+
+    With four degrees of freedom the weight is the upper incomplete gamma function of 3/2.
+    """
+    halves = np.linspace(0, 3.64**2 / 2, _TABLE + 1)
+    tails = np.array([math.erfc(math.sqrt(half)) for half in halves])
+    upper = math.sqrt(math.pi) / 2 * tails + np.sqrt(halves) * np.exp(-halves)
+    weights = (upper - upper[-1]) / (upper[0] - upper[-1])
+    losses = (np.cumsum(weights) - weights / 2 - 0.5) / _TABLE
+    return np.array([[*losses, losses[-1]], [*weights, 0.0]])
+
+
+@entry
+def _tabled_sum(errors: Floats, bound: float, losses: Floats) -> tuple[float, int]:
+    total, inliers = 0.0, 0
     for error in errors:
-        if error <= finest * 2.0 ** (_BINS - 1):
-            fraction, level = math.frexp(max(error, finest) / finest)
-            counts[level - (fraction == 0.5)] += 1
-    best, inliers = (math.inf, 0.0, 0), 0
-    for level in range(_BINS):
-        if counts[level]:
-            inliers += counts[level]
-            bound = finest * 2.0**level
-            cost = log_false_alarms(len(errors), inliers, sample_size, math.sqrt(bound) / reach)
-            if cost < best[0]:
-                best = (cost, bound, inliers)
-    return best
+        place = error / bound * _TABLE if error <= bound else float(_TABLE)
+        below = int(place)
+        total += losses[below] + (place - below) * (losses[below + 1] - losses[below])
+        inliers += error <= bound
+    return total * bound, inliers
+
+
+@methods
+class Mlesac(NamedTuple):
+    """The negative log likelihood of a mixture of Gaussian inliers and uniform outliers."""
+
+    bound: float
+    variance: float
+    peak: float  # the density of an exact inlier over that of an outlier
+    priors: Floats  # that each row is an inlier; if empty, their share is found by EM
+    ratios: Floats  # (rows,): room for each row's density over an outlier's
+    share: Floats  # one element: as last found
+
+    def judge(self, errors: Floats, prior_cost: float) -> Verdict:
+        cost = _mixture(errors, self.variance, self.peak, self.priors, self.ratios, self.share)
+        return Verdict(prior_cost + cost, self.bound, truncated_sum(errors, self.bound)[1])
+
+    def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
+        for m in range(len(rows)):
+            prior = self.priors[rows[m]] if len(self.priors) else self.share[0]
+            inside = prior * self.peak * math.exp(-errors[rows[m]] / self.variance / 2)
+            weights[m] = inside / (inside + 1 - prior)
+        return len(rows)
+
+
+@entry
+def _mixture(
+    errors: Floats, variance: float, peak: float, priors: Floats, ratios: Floats, share: Floats
+) -> float:
+    near = 0  # the rest have no density as inliers, which spares their logarithms
+    for i in range(len(errors)):
+        if errors[i] < 60 * variance:
+            ratios[near] = peak * math.exp(-errors[i] / variance / 2)
+            if len(priors):
+                ratios[near] *= priors[i] / (1 - priors[i])
+            near += 1
+    odds = 1.0
+    for _ in range(0 if len(priors) else _EM_STEPS):
+        expected = 0.0
+        for ratio in ratios[:near]:
+            expected += odds * ratio / (1 + odds * ratio)
+        share[0] = min(max(expected / len(errors), 1e-9), 1 - 1e-9)
+        odds = share[0] / (1 - share[0])
+    cost = 0.0 if len(priors) else -len(errors) * math.log1p(-share[0])
+    for ratio in ratios[:near]:
+        cost -= math.log1p(odds * ratio)
+    return cost

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import Arena, take
 from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import Arena, take
 from kalmansac.filter.kernel.gaussian import Belief
 
 # The roles of a hypothesis.

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import rewind, take, zeros
 from kalmansac.filter.kernel.bank import JUMP, Bank, append, belief
 from kalmansac.filter.kernel.consensus import Terms, consensus, side_cost
 from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for, weigh

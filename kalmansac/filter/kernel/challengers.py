@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import take, zeros
 from kalmansac._arrays import Floats, Mask
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import take, zeros
 from kalmansac.filter.kernel.bank import DISPLACED, JUMP, NOISE, SWERVE, Bank, append, belief
 from kalmansac.filter.kernel.branching import THOROUGH, Effort
 from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for

@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
+from kalmansac._arena import rewind, take
 from kalmansac._arrays import Floats
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import rewind, take
 from kalmansac.filter.kernel.bank import RIVAL, Bank, belief
 from kalmansac.filter.kernel.evidence import Scene, observe, terms_for
 

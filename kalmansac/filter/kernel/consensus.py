@@ -9,16 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import Arena, rewind, take
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel, methods
-from kalmansac.filter.kernel.arena import Arena, rewind, take
 from kalmansac.filter.kernel.rows import Projection, regress
+from kalmansac.ransac.protocols import Parts, Workspace
+from kalmansac.ransac.refinement import Refit
 from kalmansac.ransac.sampling import Random, Uniform, deck_size
 from kalmansac.ransac.scoring import Msac
-from kalmansac.ransac.search import Workspace, search
+from kalmansac.ransac.search import search
 from kalmansac.ransac.stopping import Confident
+from kalmansac.ransac.verification import Pretest
 
-_CONFIDENCE = 0.999
+_CONFIDENCE, _REFITS = 0.999, 8
 
 
 class Terms(NamedTuple):
@@ -37,7 +40,7 @@ def side_cost(side: float, residual: float) -> float:
 
 
 @methods
-class _Problem(NamedTuple):
+class _Labelling(NamedTuple):
     """A model is the shift d from the prior. The loop's row m is the batch's row pool[m]."""
 
     arena: Arena
@@ -54,7 +57,10 @@ class _Problem(NamedTuple):
         regress(self.arena, self.seen, self.chosen[: len(rows)], self.ones, models[0], self.factor)
         return 1
 
-    def measure(self, model: Floats, errors: Floats) -> float:
+    def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
+        return self.solve(rows, models)
+
+    def measure(self, model: Floats, first: int, errors: Floats) -> float:
         return _measure(self.seen, self.terms, self.pool, model, errors)
 
 
@@ -115,15 +121,18 @@ def consensus(
         ones[i] = 1.0
     models, indices = take(arena, (4, states), np.float64), take(arena, (2, rows), np.int64)
     errors = take(arena, (rows,), np.float64)
-    work = Workspace(models[0], models[1], models[2:3], models[3:], errors, indices[0])
-    problem = _Problem(arena, seen, terms, pool, ones, indices[1], factor)
+    work = Workspace(models[0], models[1], models[2:3], models[3:], errors, indices[0], ones)
+    problem = _Labelling(arena, seen, terms, pool, ones, indices[1], factor)
 
     # Fusing every row is the answer on easy data, and shows how large a sample must be.
     regress(arena, seen, pool, ones, work.models[0], factor)
     size = _sample_size(seen, pool, factor)
     sample, deck = take(arena, (size,), np.int64), take(arena, (deck_size(rows, size),), np.int64)
-    sampler, stop = Uniform(rows, sample, deck, random, pool[:0]), Confident(_CONFIDENCE, trials)
-    found = search(problem, sampler, Msac(0.0), stop, work, 1).verdict.inliers
+    sampler = Uniform(rows, sample, deck, random, len(deck), pool[:0])
+    refiner, stop = Refit(_REFITS, 0.0, True, 0.0), Confident(_CONFIDENCE, trials, 0, False)
+    found = search(
+        problem, Parts(sampler, Msac(0.0), Pretest(0, random), refiner, stop), work, 1
+    ).verdict.inliers
     if 0 < found < rows:
         _measure(seen, terms, pool, work.best, errors)
     for m in range(rows if found else 0):

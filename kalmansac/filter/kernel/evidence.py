@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Records
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import Arena, take, zeros
 from kalmansac.filter.kernel.bank import Bank
 from kalmansac.filter.kernel.consensus import Terms, side_cost
 from kalmansac.filter.kernel.gaussian import Belief

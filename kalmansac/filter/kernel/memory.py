@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Records
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import Arena, take, zeros
 from kalmansac.filter.kernel.bank import MARK, SCALE, Bank, take_bank
 from kalmansac.filter.kernel.learning import SENSOR
 

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import Arena, rewind, take, zeros
 from kalmansac.filter.kernel.bank import DROPPED, SWERVE, TRACK, Bank, belief
 from kalmansac.filter.kernel.gaussian import (
     Belief,

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from kalmansac._arena import take
 from kalmansac._arrays import Floats
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import take
 from kalmansac.filter.kernel.bank import (
     DISPLACED,
     DROPPED,

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.arena import Arena, rewind, take, zeros
 from kalmansac.filter.kernel.gaussian import Belief
 
 # Beyond this many deviations a value is just "far", and its square must not overflow.

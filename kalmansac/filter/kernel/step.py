@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import kernel, uncounted_entry
 from kalmansac.filter.kernel import challengers
-from kalmansac.filter.kernel.arena import Arena, rewind, take, zeros
 from kalmansac.filter.kernel.bank import RIVAL, TRACK, Bank, append, belief, heaviest, take_bank
 from kalmansac.filter.kernel.branching import MOST_CHILDREN, THOROUGH, branch
 from kalmansac.filter.kernel.claims import share_out

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import re
 from collections.abc import Mapping
 
 import pandas as pd
@@ -17,9 +18,13 @@ _MOST_TITLE_LINES = 50
 
 
 def read(text: str, times: set[str], wanted: set[str], expected: list[str]) -> pd.DataFrame:
-    """The header has one of `times` and one of `wanted`, which are the plain `expected`."""
+    """The header has one of `times` and one of `wanted`, which are the plain `expected`.
+
+    With no `times`, any header will do, or none.
+    """
     lines = io.StringIO(text, newline=None)
-    title_lines, separator, header = _find_header(lines, times, wanted, expected)
+    found = _find_header(lines, times, wanted, expected) if times else _find_any_header(lines)
+    title_lines, separator, header = found
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     rows: dict[int, list[str]] = {}
     try:
@@ -69,9 +74,7 @@ def _find_header(
     for number, line in enumerate(itertools.islice(lines, _MOST_TITLE_LINES)):
         first = first or line.strip()
         for separator in _SEPARATORS:
-            cells = next(
-                csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
-            )
+            cells = _split(line, separator)
             names = set(map(plain, cells))
             if names & times and names & wanted:
                 return number, separator, cells
@@ -81,3 +84,22 @@ def _find_header(
         f"no header has a column 'time' and one of {', '.join(map(repr, expected))}; "
         f"the first line is {first[:80]!r}; name yours with --column USUAL=YOURS"
     )
+
+
+def _find_any_header(lines: io.StringIO) -> tuple[int, str, list[str]]:
+    """The line above the first that holds two numbers. Without one, the columns are numbered."""
+    above, place = "", 0
+    for number in range(_MOST_TITLE_LINES):
+        line = lines.readline()
+        for separator in sorted(_SEPARATORS, key=", ".find):  # those may be within a cell
+            cells, names = (_split(text, separator) for text in (line, above))
+            if sum(bool(re.fullmatch(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", c)) for c in cells) > 1:
+                lines.seek(place)
+                numbered = [str(k + 1) for k in range(len(cells))]
+                return number - 1, separator, names if len(names) >= len(cells) else numbered
+        above, place = line if line.strip(_SEPARATORS + "\n") else above, lines.tell()
+    raise ValueError("none of its first lines holds two numbers")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])

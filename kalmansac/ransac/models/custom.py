@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, Ints
-from kalmansac.ransac.models.base import Task
-from kalmansac.ransac.search import search
-
-_MOST_SOLUTIONS = 64
+from kalmansac._jit import entry
+from kalmansac.ransac.protocols import DEGENERATE
 
 
 class Model(Protocol):
@@ -21,7 +18,7 @@ class Model(Protocol):
 
     It may also have `reach(*data)`: the distance at which a random row is sure to fit, so that
     one fits within r with probability r / reach. Then it needs no threshold, and is tested
-    against chance.
+    against chance. If `fit` has an argument `weights`, scores that weigh rows pass it.
     """
 
     @property
@@ -35,44 +32,81 @@ class Model(Protocol):
         """Each row's distance from the model."""
 
 
-class _Problem(NamedTuple):
-    model: Model
-    data: tuple[Floats, ...]
+class Plain:
+    """The search's model is a vector of one object: the user's parameters."""
+
+    def __init__(self, model: Model, data: tuple[Floats, ...]) -> None:
+        self._model, self._data, self._name = model, data, type(model).__name__
+        code = getattr(model.fit, "__code__", None)
+        arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+        self.weighted = "weights" in arguments
 
     def solve(self, rows: Ints, models: Any) -> int:
-        if len(rows) < self.model.sample_size:
+        return self._keep(self._model.fit(*[array[rows] for array in self._data]), models)
+
+    def refit(self, rows: Ints, weights: Floats, model: Any, models: Any) -> int:
+        if len(rows) < self._model.sample_size:
             return 0
-        solutions = self.model.fit(*(array[rows] for array in self.data))
+        if not (self.weighted and len(weights)):
+            return self.solve(rows, models)
+        fit: Any = self._model.fit
+        return self._keep(fit(*[a[rows] for a in self._data], weights=weights.copy()), models)
+
+    def measure(self, model: Any, first: int, errors: Floats) -> float:
+        data = self._data
+        if len(errors) < len(data[0]):
+            data = tuple(array[first : first + len(errors)] for array in data)
+        residuals = np.asarray(self._model.residuals(model[0], *data))
+        if residuals.shape != errors.shape:
+            raise ValueError(
+                f"{self._name}.residuals returned shape {residuals.shape}, expected {errors.shape}"
+            )
+        _square(residuals.astype(np.float64), errors)
+        return 0.0
+
+    def _keep(self, solutions: Any, models: Any) -> int:
         if not isinstance(solutions, list):
             raise TypeError(
-                f"{type(self.model).__name__}.fit must return a list of solutions, "
+                f"{self._name}.fit must return a list of solutions, "
                 f"such as [params] or [], not {type(solutions).__name__}"
             )
         if len(solutions) > len(models):
             raise ValueError(f"a fit may have at most {len(models)} solutions")
         for k, solution in enumerate(solutions):
             models[k, 0] = solution
-        return len(solutions)
-
-    def measure(self, model: Any, errors: Floats) -> float:
-        residuals = np.asarray(self.model.residuals(model[0], *self.data))
-        if residuals.shape != errors.shape:
-            raise ValueError(
-                f"{type(self.model).__name__}.residuals returned shape {residuals.shape}, "
-                f"expected {errors.shape}"
-            )
-        with np.errstate(over="ignore"):
-            np.square(residuals, out=errors, dtype=np.float64)
-        return 0.0
+        return len(solutions) or DEGENERATE
 
 
-def bind(model: Model, *data: Floats) -> Task:
-    missing = [name for name in ("sample_size", "fit", "residuals") if not hasattr(model, name)]
-    if missing:
-        raise TypeError(f"model {model!r} lacks {' and '.join(missing)}")
-    if model.sample_size < 1:
-        raise ValueError(f"sample_size must be at least 1, got {model.sample_size}")
-    reach = float(model.reach(*data)) if hasattr(model, "reach") and len(data[0]) else None
-    problem = _Problem(model, data)
-    blank = np.empty((_MOST_SOLUTIONS, 1), dtype=object)
-    return Task(problem, model.sample_size, blank, search, _Problem.solve, reach, itemgetter(0))
+@entry
+def _square(residuals: Floats, errors: Floats) -> None:
+    """NumPy would warn of an overflow, and take longer to be told not to."""
+    for i in range(len(errors)):
+        errors[i] = residuals[i] ** 2
+
+
+class ScikitImage:
+    """One of scikit-image's model or transform classes. The parameters are an instance of it."""
+
+    def __init__(self, kind: Any, dims: int) -> None:
+        self._kind: Any = kind if isinstance(kind, type) else type(kind)
+        sizes = {
+            "LineModelND": 2,
+            "CircleModel": 3,
+            "EllipseModel": 5,
+            "EuclideanTransform": dims,
+            "SimilarityTransform": dims,
+            "AffineTransform": dims + 1,
+            "ProjectiveTransform": dims + 2,
+            "FundamentalMatrixTransform": 8,
+            "PolynomialTransform": 6,
+        }
+        known = (sizes[base.__name__] for base in self._kind.__mro__ if base.__name__ in sizes)
+        self.sample_size = getattr(kind, "sample_size", None) or next(known, 0)
+        if not self.sample_size:
+            raise TypeError(f"give {self._kind.__name__} a sample_size: its min_samples")
+
+    def fit(self, *data: Floats) -> list[Any]:
+        return [model] if (model := self._kind.from_estimate(*data)) else []
+
+    def residuals(self, params: Any, *data: Floats) -> ArrayLike:
+        return params.residuals(*data)

@@ -1,0 +1,1 @@
+"""Find an unknown number of structures."""

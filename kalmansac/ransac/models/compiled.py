@@ -1,0 +1,52 @@
+"""The ways into a compiled problem from Python. Each compiles once for each kind of problem."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import uncounted_entry
+from kalmansac.ransac.protocols import Parts, Score, Workspace
+from kalmansac.ransac.refinement import Refit
+from kalmansac.ransac.search import search_and_finish
+
+
+@uncounted_entry
+def run(
+    problem: Any, parts: Parts, work: Workspace, score: Score, finish: Refit
+) -> tuple[Any, ...]:
+    """The `Outcome`, flat, since Numba is slow to return named tuples."""
+    (cost, bound, inliers), trials, solved, reason = search_and_finish(
+        problem, parts, work, score, finish
+    )
+    return cost, bound, inliers, trials, solved, reason.value
+
+
+@uncounted_entry
+def solve(problem: Any, rows: Ints, models: Floats) -> int:
+    return problem.solve(rows, models)
+
+
+@uncounted_entry
+def refit(problem: Any, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
+    return problem.refit(rows, weights, model, models)
+
+
+@uncounted_entry
+def measure(problem: Any, model: Floats, first: int, errors: Floats) -> float:
+    return problem.measure(model, first, errors)
+
+
+class Stepwise(NamedTuple):
+    """A compiled problem for callers in Python."""
+
+    whole: Any
+
+    def solve(self, rows: Ints, models: Floats) -> int:
+        return solve(self.whole, rows, models)
+
+    def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
+        return refit(self.whole, rows, weights, model, models)
+
+    def measure(self, model: Floats, first: int, errors: Floats) -> float:
+        return measure(self.whole, model, first, errors)

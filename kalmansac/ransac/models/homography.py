@@ -1,0 +1,114 @@
+"""The projective map between two views of a plane."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac._arena import Arena, rewind, zeros
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import kernel, methods
+from kalmansac.ransac.models.algebra import Vector, cross, dot, gram, normalise, regress, three
+from kalmansac.ransac.models.base import Frame, Matching
+from kalmansac.ransac.protocols import DEGENERATE
+
+# In a frame where points are about one apart, smaller areas are a line.
+_THIN = 1e-9
+
+
+class Homography(Matching):
+    """`params` is the 3x3 H with dst ~ H src. The distance is that of H src from dst."""
+
+    arrays = (("src", (2,)), ("dst", (2,)))
+
+    def problem(self, columns: Floats, arena: Arena) -> _Projective:
+        return _Projective(columns, arena)
+
+    def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
+        return 4, 9, 1
+
+    def export(self, model: Floats, frame: Frame) -> Floats:
+        H = frame.out_of(slice(2, 4)) @ model.reshape(3, 3) @ frame.into(slice(2))
+        return H / (H[2, 2] if abs(H[2, 2]) > 1e-12 * abs(model[8]) else np.linalg.norm(H))
+
+
+@methods
+class _Projective(NamedTuple):
+    columns: Floats
+    arena: Arena
+
+    def solve(self, rows: Ints, models: Floats) -> int:
+        """Each view is the image of one basis, so H is the second map after the first's inverse."""
+        duals, src_shares, src_area = _basis(self.columns, 0, rows)
+        _, dst_shares, dst_area = _basis(self.columns, 2, rows)
+        if min(abs(src_area), abs(dst_area)) < _THIN:
+            return DEGENERATE
+        for j in range(9):
+            models[0, j] = 0.0
+        for m in range(3):
+            if min(abs(src_shares[m]), abs(dst_shares[m])) < _THIN:
+                return DEGENERATE
+            gain = dst_shares[m] / src_shares[m]
+            if gain * src_area * dst_area < 0.0:
+                return (
+                    0  # the plane would be in front of a camera at one point, and behind at another
+                )
+            target = _point(self.columns, 2, rows[m])
+            for j in range(3):
+                for k in range(3):
+                    models[0, 3 * j + k] += gain * target[j] * duals[m][k]
+        return int(normalise(models[0]))
+
+    def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
+        """One Gauss-Newton step on the transfer errors."""
+        count = len(rows)
+        rewind(self.arena, 0)
+        lines = zeros(self.arena, (10, 2 * count + 1), np.float64)
+        for m in range(count):
+            point, root = (
+                _point(self.columns, 0, rows[m]),
+                math.sqrt(weights[m]) if len(weights) else 1.0,
+            )
+            inverse = 1 / dot(three(model, 6), point)
+            for a in range(2):
+                mapped, line = dot(three(model, 3 * a), point) * inverse, 2 * m + a
+                lines[9, line] = root * (self.columns[2 + a, rows[m]] - mapped)
+                for k in range(3):
+                    lines[3 * a + k, line] = root * inverse * point[k]
+                    lines[6 + k, line] = -root * inverse * point[k] * mapped
+        for j in range(9):  # its scale is free, so the step keeps that
+            lines[j, 2 * count] = model[j] * math.sqrt(count)
+        (normal,) = gram(self.arena, lines)
+        rank, out = regress(self.arena, normal, 9), models[0]
+        for j in range(9):
+            out[j] = model[j] + normal[j, 9]
+        sound = rank == 9 and normalise(out)
+        return int(sound and abs(dot(three(out, 0), cross(three(out, 3), three(out, 6)))) > _THIN)
+
+    def measure(self, model: Floats, first: int, errors: Floats) -> float:
+        x, y = self.columns[0, first:], self.columns[1, first:]
+        u, v = self.columns[2, first:], self.columns[3, first:]
+        across, down, depth = three(model, 0), three(model, 3), three(model, 6)
+        for i in range(len(errors)):
+            point = (x[i], y[i], 1.0)
+            w = dot(depth, point)
+            errors[i] = (
+                (dot(across, point) - u[i] * w) ** 2 + (dot(down, point) - v[i] * w) ** 2
+            ) / (w * w)
+        return 0.0
+
+
+@kernel
+def _point(columns: Floats, first: int, i: int) -> Vector:
+    return columns[first, i], columns[first + 1, i], 1.0
+
+
+@kernel
+def _basis(columns: Floats, first: int, rows: Ints) -> tuple[tuple[Vector, ...], Vector, float]:
+    """The duals of three points, the fourth's share of each, and their area."""
+    a, b = _point(columns, first, rows[0]), _point(columns, first, rows[1])
+    c, d = _point(columns, first, rows[2]), _point(columns, first, rows[3])
+    duals = (cross(b, c), cross(c, a), cross(a, b))
+    return duals, (dot(duals[0], d), dot(duals[1], d), dot(duals[2], d)), dot(duals[0], a)

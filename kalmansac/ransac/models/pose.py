@@ -1,0 +1,222 @@
+"""A calibrated camera's pose, from landmarks and their pixels."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kalmansac._arena import Arena, rewind, take, zeros
+from kalmansac._arrays import Floats, Ints, finite, shaped
+from kalmansac._jit import kernel, methods
+from kalmansac.ransac.models.algebra import (
+    FLAT,
+    Vector,
+    cross,
+    cubic_roots,
+    dot,
+    gram,
+    mix,
+    regress,
+    rotation,
+    three,
+    unit,
+)
+from kalmansac.ransac.models.base import Frame, Matching
+from kalmansac.ransac.protocols import DEGENERATE
+
+Triple = tuple[Vector, Vector, Vector]
+
+
+class Pose(Matching):
+    """`params` is the 3x4 [R t], with pixel ~ K (R world + t). The distance is in pixels.
+
+    A landmark behind the camera is infinitely far.
+    """
+
+    arrays = (("world", (3,)), ("pixels", (2,)))
+    raw_last = True
+
+    def __init__(self, K: ArrayLike) -> None:
+        K = shaped("K", finite("K", K), (3, 3))
+        if np.tril(K, -1).any() or not K.diagonal().all():
+            raise ValueError(f"K must be upper triangular with no zero on its diagonal, got {K}")
+        self.K = K / K[2, 2]
+
+    def problem(self, columns: Floats, arena: Arena) -> _Resection:
+        return _Resection(columns, arena, self.K.ravel())
+
+    def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
+        return 3, 12, 4
+
+    def export(self, model: Floats, frame: Frame) -> Floats:
+        return model.reshape(3, 4) @ frame.into(slice(3)) * frame.unit[0]
+
+    def __repr__(self) -> str:
+        return f"Pose({self.K.tolist()})"
+
+
+@methods
+class _Resection(NamedTuple):
+    columns: Floats
+    arena: Arena
+    K: Floats  # flat
+
+    def solve(self, rows: Ints, models: Floats) -> int:
+        """P3P. With depths s, u s and v s, the law of cosines leaves a quartic in v."""
+        a, b, c = rows[0], rows[1], rows[2]
+        world = (_landmark(self.columns, a), _landmark(self.columns, b), _landmark(self.columns, c))
+        rays = (_ray(self, a), _ray(self, b), _ray(self, c))
+        near, far = mix(world[1], 1.0, world[0], -1.0), mix(world[2], 1.0, world[0], -1.0)
+        normal, base, across = cross(near, far), dot(far, far), mix(far, 1.0, near, -1.0)
+        if not dot(normal, normal) > FLAT * base * dot(near, near):
+            return DEGENERATE
+        opposite, beside = dot(across, across) / base, dot(near, near) / base
+        cosines = (dot(rays[1], rays[2]), dot(rays[0], rays[2]), dot(rays[0], rays[1]))
+        rewind(self.arena, 0)
+        quartic, roots = zeros(self.arena, (5,), np.float64), take(self.arena, (4,), np.float64)
+        _grunert(cosines, opposite, beside, quartic)
+        found = 0
+        for v in roots[: _positive_roots(quartic, roots)]:
+            span = 1 + v * v - 2 * v * cosines[1]
+            half = math.sqrt(max(cosines[2] ** 2 - 1 + beside * span, 0.0))
+            least, u = math.inf, 0.0
+            for option in cosines[2] + half, cosines[2] - half:
+                miss = abs(option**2 + v * v - 2 * option * v * cosines[0] - opposite * span)
+                least, u = (miss, option) if miss < least else (least, u)
+            if u > 0.0 and span > 0.0:
+                s = math.sqrt(base / span)
+                seen = (_scaled(rays[0], s), _scaled(rays[1], u * s), _scaled(rays[2], v * s))
+                _align(world, seen, models[found])
+                found += 1
+        return found
+
+    def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
+        """One Gauss-Newton step on the pixels: a small turn of R, and a shift."""
+        rewind(self.arena, 0)
+        lines = take(self.arena, (7, 2 * len(rows)), np.float64)
+        shift = (model[3], model[7], model[11])
+        for m in range(len(rows)):
+            landmark, root = (
+                _landmark(self.columns, rows[m]),
+                math.sqrt(weights[m]) if len(weights) else 1.0,
+            )
+            turned = (
+                dot(three(model, 0), landmark),
+                dot(three(model, 4), landmark),
+                dot(three(model, 8), landmark),
+            )
+            seen = mix(turned, 1.0, shift, 1.0)
+            for a in range(2):
+                pixel, line = dot(three(self.K, 3 * a), seen) / seen[2], 2 * m + a
+                slope = mix(
+                    three(self.K, 3 * a), root / seen[2], (0.0, 0.0, 1.0), -root * pixel / seen[2]
+                )
+                lines[0, line], lines[1, line], lines[2, line] = cross(turned, slope)
+                lines[3, line], lines[4, line], lines[5, line] = slope
+                lines[6, line] = root * (self.columns[3 + a, rows[m]] - pixel)
+        (normal,) = gram(self.arena, lines)
+        rank = regress(self.arena, normal, 6)
+        turn = rotation(2.0, (normal[0, 6], normal[1, 6], normal[2, 6]))
+        for j in range(3):
+            for k in range(3):
+                models[0, 4 * j + k] = dot(turn[j], (model[k], model[4 + k], model[8 + k]))
+            models[0, 4 * j + 3] = shift[j] + normal[3 + j, 6]
+        return int(rank == 6)
+
+    def measure(self, model: Floats, first: int, errors: Floats) -> float:
+        x, y, z = self.columns[0, first:], self.columns[1, first:], self.columns[2, first:]
+        u, v = self.columns[3, first:], self.columns[4, first:]
+        right, down, ahead = three(model, 0), three(model, 4), three(model, 8)
+        shift, first_row, second_row = (
+            (model[3], model[7], model[11]),
+            three(self.K, 0),
+            three(self.K, 3),
+        )
+        for i in range(len(errors)):
+            point = (x[i], y[i], z[i])
+            seen = mix((dot(right, point), dot(down, point), dot(ahead, point)), 1.0, shift, 1.0)
+            across, along = (
+                dot(first_row, seen) - u[i] * seen[2],
+                dot(second_row, seen) - v[i] * seen[2],
+            )
+            error = (across * across + along * along) / (seen[2] * seen[2])
+            errors[i] = error if seen[2] > 0.0 else math.inf
+        return 0.0
+
+
+@kernel
+def _landmark(columns: Floats, i: int) -> Vector:
+    return columns[0, i], columns[1, i], columns[2, i]
+
+
+@kernel
+def _scaled(a: Vector, factor: float) -> Vector:
+    return mix(a, factor, a, 0.0)
+
+
+@kernel
+def _ray(problem: _Resection, i: int) -> Vector:
+    K = problem.K
+    down = (problem.columns[4, i] - K[5]) / K[4]
+    return unit(((problem.columns[3, i] - K[2] - K[1] * down) / K[0], down, 1.0))
+
+
+@kernel
+def _grunert(cosines: Vector, opposite: float, beside: float, quartic: Floats) -> None:
+    """With D = 1 + v^2 - 2 v cos b and u = N / M: 1 + u^2 - 2 u cos c = beside D, times M^2."""
+    D, M = (1.0, -2 * cosines[1], 1.0), (2 * cosines[2], -2 * cosines[0], 0.0)
+    N = mix(D, opposite - beside, (1.0, 0.0, -1.0), 1.0)
+    squared = (M[0] ** 2, 2 * M[0] * M[1], M[1] ** 2)
+    first, second = mix(N, 1.0, M, -2 * cosines[2]), mix((1.0, 0.0, 0.0), 1.0, D, -beside)
+    for j in range(3):
+        for k in range(3):
+            quartic[j + k] += N[j] * first[k] + squared[j] * second[k]
+
+
+@kernel
+def _positive_roots(quartic: Floats, roots: Floats) -> int:
+    """By bisection between its turning points, which no rounding can mislead."""
+    top = quartic[4] or 1e-300
+    turns, places = cubic_roots(
+        0.75 * quartic[3] / top, 0.5 * quartic[2] / top, 0.25 * quartic[1] / top
+    )
+    found, start = 0, 0.0
+    for turn in range(turns + 1):
+        end = min(places[turn], 1e4) if turn < turns else 1e4
+        if not end > start:
+            continue
+        low, high, rising = start, end, _value(quartic, start) < 0.0
+        if rising != (_value(quartic, end) < 0.0):
+            for _ in range(64):
+                middle = (low + high) / 2
+                low, high = (
+                    (middle, high) if (_value(quartic, middle) < 0.0) == rising else (low, middle)
+                )
+            roots[found], found = low, found + 1
+        start = end
+    return found
+
+
+@kernel
+def _value(quartic: Floats, v: float) -> float:
+    return (((quartic[4] * v + quartic[3]) * v + quartic[2]) * v + quartic[1]) * v + quartic[0]
+
+
+@kernel
+def _align(world: Triple, seen: Triple, model: Floats) -> None:
+    """The rigid motion that takes one triangle onto its twin."""
+    before, after = _axes(world), _axes(seen)
+    for j in range(3):
+        row = mix(mix(before[0], after[0][j], before[1], after[1][j]), 1.0, before[2], after[2][j])
+        model[4 * j], model[4 * j + 1], model[4 * j + 2] = row
+        model[4 * j + 3] = seen[0][j] - dot(row, world[0])
+
+
+@kernel
+def _axes(corners: Triple) -> Triple:
+    along = unit(mix(corners[1], 1.0, corners[0], -1.0))
+    normal = unit(cross(along, mix(corners[2], 1.0, corners[0], -1.0)))
+    return along, cross(normal, along), normal

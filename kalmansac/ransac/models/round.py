@@ -1,0 +1,104 @@
+"""Circles and spheres."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac._arena import Arena, rewind, take
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import methods
+from kalmansac.ransac.models.algebra import gram, regress
+from kalmansac.ransac.models.base import BuiltIn, Frame
+from kalmansac.ransac.protocols import DEGENERATE
+
+
+class _Hypersphere(BuiltIn):
+    shared_unit = True
+
+    def problem(self, columns: Floats, arena: Arena) -> _Round:
+        return _Round(columns, arena)
+
+    def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
+        return widths[0] + 1, widths[0] + 1, 1
+
+    def reach(self, frame: Frame, columns: Floats) -> float:
+        return 0.55 * float(frame.spread.max())  # the largest that fits in a box of even noise
+
+    def export(self, model: Floats, frame: Frame) -> Floats:
+        return model * frame.unit[0] + np.append(frame.origin, 0.0)
+
+
+class Circle(_Hypersphere):
+    """A circle through 2-D points. `params` is the centre, then the radius."""
+
+    arrays = (("points", (2,)),)
+
+
+class Sphere(_Hypersphere):
+    """A sphere through 3-D points. `params` is the centre, then the radius."""
+
+    arrays = (("points", (3,)),)
+
+
+@methods
+class _Round(NamedTuple):
+    columns: Floats
+    arena: Arena
+
+    def solve(self, rows: Ints, models: Floats) -> int:
+        """From the first point, the centre c is where 2 p . c = |p|^2 for each other point p."""
+        dims, out = len(self.columns), models[0]
+        rewind(self.arena, 0)
+        lines = take(self.arena, (dims + 1, dims), np.float64)
+        for m in range(dims):
+            lines[dims, m] = 0.0
+            for j in range(dims):
+                lines[j, m] = self.columns[j, rows[m + 1]] - self.columns[j, rows[0]]
+                lines[dims, m] += lines[j, m] ** 2 / 2
+        (normal,) = gram(self.arena, lines)
+        if regress(self.arena, normal, dims) < dims:
+            return DEGENERATE
+        squared = 0.0
+        for j in range(dims):
+            out[j], squared = (
+                self.columns[j, rows[0]] + normal[j, dims],
+                squared + normal[j, dims] ** 2,
+            )
+        out[dims] = math.sqrt(squared)
+        return 1
+
+    def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
+        """One Gauss-Newton step on the distances."""
+        dims = len(self.columns)
+        rewind(self.arena, 0)
+        lines = take(self.arena, (dims + 2, len(rows)), np.float64)
+        for m in range(len(rows)):
+            root, squared = math.sqrt(weights[m]) if len(weights) else 1.0, 1e-300
+            for j in range(dims):
+                lines[j, m] = self.columns[j, rows[m]] - model[j]
+                squared += lines[j, m] ** 2
+            distance = math.sqrt(squared)
+            for j in range(dims):
+                lines[j, m] *= root / distance
+            lines[dims, m], lines[dims + 1, m] = root, root * (distance - model[dims])
+        (normal,) = gram(self.arena, lines)
+        rank = regress(self.arena, normal, dims + 1)
+        for j in range(dims + 1):
+            models[0, j] = model[j] + normal[j, dims + 1]
+        return int(rank > dims and models[0, dims] > 0.0)
+
+    def measure(self, model: Floats, first: int, errors: Floats) -> float:
+        dims = len(self.columns)
+        for i in range(len(errors)):
+            errors[i] = 0.0
+        for j in range(dims):
+            column, centre = self.columns[j, first:], model[j]
+            for i in range(len(errors)):
+                errors[i] += (column[i] - centre) ** 2
+        radius = model[dims]
+        for i in range(len(errors)):
+            errors[i] = (math.sqrt(errors[i]) - radius) ** 2
+        return 0.0

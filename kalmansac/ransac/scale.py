@@ -1,0 +1,167 @@
+"""Scores that need no threshold, because they find one for each model."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import entry, kernel, methods
+from kalmansac.ransac.protocols import Verdict
+from kalmansac.ransac.scoring import truncated_sum
+
+# Errors are counted in bins, which is linear in rows where sorting is not. A bin is the leading
+# bits of a float: its exponent and two more, so there are eight to each doubling of distance.
+BINS, _SHIFT, _BIAS = 336, 50, 1023
+# No row is likely to earn more than this, in log probability for each dimension of its residual.
+_MOST_EARNED = 2.5
+# Real clutter is clumped, and a band around any clump beats an even spread. So a consensus is
+# ranked as if clutter were three times as dense, or else by a small part of its plain evidence.
+_CLUMPING, _LOOSE = math.log(3.0), 0.2
+_CAUTION = math.log(5.0)  # a model may be one in so many false alarms
+
+
+class Chance(NamedTuple):
+    """A random row lies within r of a model with probability (r / reach) ** dims."""
+
+    reach: float
+    dims: int  # of a row's residual
+    sample_size: int
+    grain: float  # rounded values fit better than this by luck, unless most of them do
+
+
+@methods
+class AContrario(NamedTuple):
+    """Takes the threshold at which the consensus is least likely to be chance."""
+
+    background: Chance
+    counts: Ints  # BINS of them
+
+    def judge(self, errors: Floats, prior_cost: float) -> Verdict:
+        reach, dims, size, grain = self.background
+        cost, bound, inliers = _least_false_alarms(errors, reach, dims, size, grain, self.counts)
+        # A loose consensus can lose to a far smaller one that is tight, so it claims fewer rows.
+        rival = size + max(-cost, 0.0) / _MOST_EARNED / dims
+        return Verdict(prior_cost + cost, bound, int(min(inliers, rival)))
+
+    def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
+        return 0
+
+
+@kernel
+def log_false_alarms(rows: int, inliers: int, sample_size: int, log_chance: float) -> float:
+    """Log of how many such consensus sets random rows would give; below 0 beats chance."""
+    spare = inliers - sample_size
+    if spare <= 0:
+        return math.inf
+    # C(rows, inliers) C(inliers, sample_size), in which inliers! cancels
+    choices = math.lgamma(rows + 1) - math.lgamma(rows - inliers + 1)
+    choices -= math.lgamma(spare + 1) + math.lgamma(sample_size + 1)
+    return math.log(rows - sample_size) + choices + spare * min(log_chance, 0.0)
+
+
+@entry
+def _least_false_alarms(
+    errors: Floats, reach: float, dims: int, size: int, grain: float, counts: Ints
+) -> tuple[float, float, int]:
+    lowest, bits = 4 * (math.frexp(reach**2)[1] + _BIAS) - BINS, errors.view(np.int64)
+    for level in range(BINS):
+        counts[level] = 0
+    for i in range(len(errors)):
+        if errors[i] < reach**2:
+            counts[min(max((bits[i] >> _SHIFT) - lowest, 0), BINS - 1)] += 1
+    best, inliers = (math.inf, 0.0, 0), 0
+    for level in range(BINS):
+        if counts[level]:
+            inliers += counts[level]
+            edge = lowest + level + 1
+            bound = math.ldexp(1 + edge % 4 / 4, edge // 4 - _BIAS)
+            credible = bound if 2 * inliers > len(errors) + size else max(bound, grain**2)
+            log_chance = dims / 2 * math.log(credible / reach**2)
+            cost = log_false_alarms(len(errors), inliers, size, log_chance) + _CAUTION
+            cost = min(cost + (inliers - size) * dims * _CLUMPING, _LOOSE * cost)
+            if cost < best[0]:
+                best = (cost, bound, inliers)
+    return best
+
+
+@methods
+class Trimmed(NamedTuple):
+    """Least trimmed squares: the sum over the best-fitting majority, whatever the others do."""
+
+    kept: int
+
+    def judge(self, errors: Floats, prior_cost: float) -> Verdict:
+        total, bound = _trimmed_sum(errors, self.kept)
+        cost = self.kept / 2 * math.log(total + 1e-300)
+        return Verdict(prior_cost + cost, bound, self.kept // 2)  # to search for longer
+
+    def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
+        return 0
+
+
+@entry
+def _trimmed_sum(errors: Floats, kept: int) -> tuple[float, float]:
+    """The sum of the least errors, and the greatest of them, by bisection on its logarithm."""
+    low, high = 1e-150, 1e150
+    for _ in range(24):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if truncated_sum(errors, middle)[1] < kept else (low, middle)
+    total = 0.0
+    for i in range(len(errors)):
+        total += errors[i] - high if errors[i] <= high else 0.0
+    return total + kept * high, high
+
+
+@methods
+class Assc(NamedTuple):
+    """Adaptive scale sample consensus: inliers over their scale, both found by mean shift."""
+
+    background: Chance
+
+    def judge(self, errors: Floats, prior_cost: float) -> Verdict:
+        least = max(self.background.grain, 1e-12 * self.background.reach)
+        inliers, scale, valley = _two_step_scale(errors, self.background.sample_size, least)
+        cost = -inliers * math.exp(-prior_cost) / scale if inliers else math.inf
+        return Verdict(cost, valley**2, inliers // 2)  # as above, a tighter set may be smaller
+
+    def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
+        return 0
+
+
+@entry
+def _two_step_scale(errors: Floats, size: int, least: float) -> tuple[int, float, float]:
+    """The rows before the valley that follows the residuals' peak; their scale; and the valley."""
+    distances = np.sort(np.sqrt(errors))[size:]  # a sample fits itself
+    if len(distances) < 2:
+        return 0, 1.0, 0.0
+    # The oversmoothed bandwidth of the Epanechnikov kernel, from a scale that suits 10% inliers.
+    rough = distances[min(max(len(distances) // 10, 5), len(distances) - 1)]
+    width = max(2.53 * rough / 0.6745 * len(distances) ** -0.2, least)
+    peak = 0.0
+    for _ in range(20):
+        peak += _shift(distances, peak, width)[0]
+    valley, lowest = peak, math.inf
+    for step in range(120):
+        density = _shift(distances, peak + step * width / 4, width)[1]
+        if not density < lowest:
+            break
+        valley, lowest = peak + step * width / 4, density
+    inliers = int(np.searchsorted(distances, valley))
+    if not (inliers > 1 and lowest < 0.8 * _shift(distances, peak, width)[1]):
+        return 0, 1.0, 0.0
+    return inliers + size, max(distances[inliers // 2] / 0.6745, least), valley
+
+
+@kernel
+def _shift(distances: Floats, point: float, width: float) -> tuple[float, float]:
+    """The mean offset of the distances within `width` of a point, and their density there."""
+    offsets, density, count = 0.0, 0.0, 0
+    for distance in distances[np.searchsorted(distances, point - width) :]:
+        if not distance <= point + width:
+            break
+        offsets, count = offsets + distance - point, count + 1
+        density += 1 - ((distance - point) / width) ** 2
+    return offsets / max(count, 1), density

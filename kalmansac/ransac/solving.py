@@ -1,0 +1,173 @@
+"""From a task to a `Fit`: search, settle the threshold if there is none, and judge the result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Mask, frozen
+from kalmansac.ransac import methods, thresholds
+from kalmansac.ransac.methods import METHODS, Method, Settings
+from kalmansac.ransac.models.custom import Plain
+from kalmansac.ransac.protocols import Reason
+from kalmansac.ransac.sampling import Random
+from kalmansac.ransac.search import Outcome
+from kalmansac.ransac.task import Judged, Task
+
+REASONS = {reason.value: reason.name.lower() for reason in Reason}
+_CHANCE = "no model is better than chance"
+_DEFAULT, _CLOSED_FORM = Method(), Method(refiner="refit")
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The result of `fit`. It is falsy when there is no model, and `reason` then says why."""
+
+    params: Any  #: None when there is no model
+    inliers: Mask = field(repr=False)  #: exactly the rows within `threshold` of `params`
+    threshold: float  #: a distance, in the data's units
+    trials: int
+    #: "confident", "exhausted" (every subset was tried), "max_trials", or why there is no model
+    reason: str
+
+    def __bool__(self) -> bool:
+        return self.params is not None
+
+
+class Wish(NamedTuple):
+    """The options of `fit`, in the data's own rows and units."""
+
+    threshold: float | None
+    confidence: float = 0.99
+    max_trials: int = 10_000
+    quality: Floats | None = None
+    constraint: Callable[[Any], bool] | None = None
+    prior: Callable[[Any], float] | None = None
+
+
+def choose(method: Any, model: Any, task: Task, wish: Wish) -> Method:
+    if wish.threshold is None and not task.reach:
+        raise ValueError(f"{task.name} has no `reach` method, so it needs a threshold")
+    if method is None:
+        method = _CLOSED_FORM if task.exact else _DEFAULT
+        if isinstance(task.problem, Plain):  # each call into Python costs more than its rows
+            refiner = "final" if hasattr(model, "from_estimate") else "refit"
+            method = Method(score="msac", verifier="full", refiner=refiner)
+        return method if wish.quality is None else replace(method, sampler="prosac")
+    if isinstance(method, str) and method.lower() in METHODS:
+        method = METHODS[method.lower()]
+    if not isinstance(method, Method):
+        raise ValueError(f"method must be a Method or one of {list(METHODS)}, got {method!r}")
+    if method.finds_scale and wish.threshold is not None:
+        raise ValueError(f"the {method.score} score finds its own threshold, so pass none")
+    return method
+
+
+def fit_task(task: Task, method: Method, wish: Wish, random: Random, searched: int) -> Fit:
+    """Only so many of the first rows are `searched`; all are then refitted."""
+    pool, threshold, grain = np.zeros(0, np.int64), math.nan, 0.0
+    if wish.threshold is not None:
+        threshold = wish.threshold / task.unit
+    else:
+        # A row that is there twice fits its twin's models exactly, which would seem no chance.
+        grain, distinct = thresholds.grain(task), thresholds.distinct_rows(task)
+        if max(task.rows / 2, task.sample_size + 1) < len(distinct) < task.rows:
+            task = task.subset(distinct)
+        elif task.sample_size <= len(distinct) < task.rows:  # then how often it occurs matters
+            pool, searched = distinct, task.rows
+    ranks = None if wish.quality is None else np.nan_to_num(wish.quality[task.order], nan=-np.inf)
+    limits = wish.confidence, wish.max_trials
+    settings = Settings(threshold, *limits, random, ranks, pool, grain, min(searched, task.rows))
+    return _solve(task, method, settings, wish.constraint, wish.prior)
+
+
+def _solve(
+    task: Task, method: Method, settings: Settings, constraint: Any = None, prior: Any = None
+) -> Fit:
+    estimated = math.isnan(settings.threshold)
+    if estimated and task.rows == task.sample_size:
+        return _solve(
+            task, _CLOSED_FORM, settings._replace(threshold=1e3 * task.resolution), constraint
+        )
+    if estimated and not method.finds_scale:
+        first = _solve(task, _scale_finder(method), settings, constraint, prior)
+        if task.leverage and (not first or 2 * first.inliers[task.order].sum() > task.rows):
+            # The likeliest consensus can be a few remote outliers with all that lies in line.
+            first = _solve(task, METHODS["lts"], settings, constraint, prior) or first
+        if not first or method.score == "tukey":
+            return first
+        settings, estimated = settings._replace(threshold=first.threshold / task.unit), False
+    if constraint or prior:
+        task = _judged(task, constraint, prior, methods.per_nat(method, task, settings.threshold))
+    outcome, best, threshold = _search(task, method, settings), task.work.best, settings.threshold
+    if failure := _failure(outcome, task, method):
+        return _no_model(task, threshold, outcome, failure)
+    if estimated:
+        threshold = thresholds.settle(task, best, math.sqrt(outcome.verdict.bound))
+    elif method.score == "tukey" and task.dims > 1 and method.refiner != "none":
+        thresholds.narrow(task, best, threshold)
+    params = task.export(best)
+    distances, limit = task.distances(params), threshold * task.unit
+    inliers = distances <= limit
+    count = int(np.count_nonzero(inliers if task.rows == task.total else inliers[task.order]))
+    if 2 * count < outcome.verdict.inliers and 2 * count < np.sum(
+        task.errors(best) <= threshold**2
+    ):
+        raise ValueError(f"{task.name}'s params lose too much to rounding: centre the data first")
+    if not _significant(task, method, count, threshold):
+        return _no_model(task, threshold, outcome, _CHANCE)
+    return Fit(params, frozen(inliers), limit, outcome.trials, REASONS[outcome.reason])
+
+
+def _significant(task: Task, method: Method, inliers: int, threshold: float) -> bool:
+    if not method.finds_scale:
+        size, dims = task.sample_size, task.dims
+        plain = thresholds.beats_chance(task.rows, inliers, size, dims, threshold, task.reach)
+        return plain or thresholds.stands_out(task, task.work.best, threshold)  # if that is loose
+    return method.score == "a-contrario" or thresholds.stands_out(task, task.work.best)
+
+
+def _scale_finder(method: Method) -> Method:
+    """Under the default score, that is the whole search; any other is run after it."""
+    return replace(method if method.score == "tukey" else _CLOSED_FORM, score="a-contrario")
+
+
+def _no_model(task: Task, threshold: float, outcome: Outcome, why: str) -> Fit:
+    return Fit(None, frozen(np.zeros(task.total, bool)), threshold * task.unit, outcome.trials, why)
+
+
+def _judged(task: Task, constraint: Any, prior: Any, per_nat: float) -> Task:
+    def cost(model: Any) -> float:
+        params = task.export(model)
+        if constraint and not constraint(params):
+            return math.inf
+        return -per_nat * float(prior(params)) if prior else 0.0
+
+    return replace(task, problem=Judged(task.problem, cost))
+
+
+def _search(task: Task, method: Method, settings: Settings) -> Outcome:
+    parts = methods.assemble(method, task, settings)
+    outcome = task.search(parts, *methods.finish(method, task, settings, parts.score))
+    if 2 * outcome.solved < outcome.trials and not len(settings.pool):
+        # Copies of one row spoil most samples, and make any model through it look nearly right.
+        distinct = thresholds.distinct_rows(task)
+        if task.sample_size <= len(distinct) < task.rows:
+            return _search(task, method, settings._replace(pool=distinct, rows=task.rows))
+    return outcome
+
+
+def _failure(outcome: Outcome, task: Task, method: Method) -> str | None:
+    if not outcome.solved:
+        return "every sample was degenerate: the rows do not determine a model"
+    if outcome.verdict.cost == math.inf or outcome.verdict.inliers < task.sample_size:
+        allowed = "allowed " * isinstance(task.problem, Judged)
+        return f"no {allowed}model fits enough rows"
+    if method.score == "a-contrario":
+        prior_cost = task.problem.measure(task.work.best, 0, task.work.errors)
+        return _CHANCE if outcome.verdict.cost >= prior_cost else None
+    return None

@@ -1,0 +1,76 @@
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from problems import Problem, mislabelled, several
+from test_methods import Line
+
+from kalmansac import ransac
+from kalmansac.ransac.many.cuts import Graph
+
+METHODS = ["pearl", "sequential", "j-linkage", "hough"]
+
+
+@pytest.mark.parametrize("threshold", [None, 0.17])
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", ["line", "circle"])
+def test_structures_in_clutter(name, method, threshold):
+    model, data, truth = several(name, 1, 3, 120, 200)
+    found = ransac.fit_many(model, *data, method=method, threshold=threshold)
+    assert len(found) == 3
+    assert mislabelled(truth, found.labels) < 0.1
+    for label, fit in enumerate(found.fits):
+        assert_array_equal(fit.inliers, model.residuals(fit.params, *data) <= fit.threshold)
+        assert fit.inliers[found.labels == label].all()
+
+
+@pytest.mark.parametrize("name", ["homography", "fundamental", "rigid 3-D", "plane"])
+def test_other_models_with_repeated_and_missing_rows(name):
+    model, data, truth = several(name, 2, 2, 120, 100)
+    data = [np.vstack([array, array[:30], array[:1] * np.nan]) for array in data]
+    found = ransac.fit_many(model, *data)
+    assert mislabelled(np.concatenate([truth, truth[:30], [-1]]), found.labels) < 0.06
+    assert_array_equal(found.labels[-31:], [*found.labels[:30], -1])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_noise_has_no_structure(method):
+    found = ransac.fit_many(ransac.Line(), *Problem("line", 0, 400, 1.0).data, method=method)
+    assert not found
+    assert found.labels.tolist() == [-1] * 400
+
+
+@pytest.mark.parametrize("method", METHODS[:3])
+def test_a_plain_python_model(method):
+    _, data, truth = several("line", 1, 2, 80, 60)
+    assert (
+        mislabelled(truth, ransac.fit_many(Line(), *data, threshold=0.17, method=method).labels)
+        < 0.1
+    )
+
+
+def test_many_rows_are_labelled_from_a_sample_and_too_many_are_refused():
+    model, data, truth = several("line", 1, 2, 10_000, 5000)
+    assert mislabelled(truth, ransac.fit_many(model, *data).labels) < 0.05
+    with pytest.raises(ValueError, match="at most 5,000 rows, got 25,000"):
+        ransac.fit_many(model, *data, method="j-linkage")
+    with pytest.raises(ValueError, match="at most 1,000,000"):
+        ransac.fit_many(model, np.broadcast_to([0.0, 0.0], (10**10, 2)))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_expansion_is_the_best_of_all(seed):
+    rng = np.random.default_rng(seed)
+    graph = Graph(
+        *np.array([e for e in itertools.combinations(range(8), 2) if rng.random() < 0.4]).T, 1.0
+    )
+    labels = rng.integers(-1, 2, 8)
+    extra = rng.integers(-12, 12, 8) / 4 * (labels != 1)
+
+    def energy(switched):
+        return extra @ switched + graph.cost(np.where(switched, 1, labels))
+
+    assert energy(graph.expand(labels, 1, extra)) == min(
+        map(energy, itertools.product([0, 1], repeat=8))
+    )
