@@ -20,19 +20,21 @@ CONFIDENCE, TRIALS = 0.99, 100_000
 
 
 def ours(model, **options):
-    limits = {"confidence": CONFIDENCE, "max_trials": TRIALS}
+    limits = {"confidence": CONFIDENCE, "max_trials": TRIALS, "rng": np.random.default_rng(0)}
     return lambda data, limit: ransac.fit(model, *data, threshold=limit, **limits, **options).params
 
 
 def scikit_image(own_loop):
     from skimage import measure
 
+    rng, borrowed = np.random.default_rng(0), ours(measure.LineModelND)
+
     def solve(data, limit):
         if own_loop:
-            options = {"max_trials": TRIALS, "stop_probability": CONFIDENCE, "rng": 0}
+            options = {"max_trials": TRIALS, "stop_probability": CONFIDENCE, "rng": rng}
             line = measure.ransac(data[0], measure.LineModelND, 2, limit, **options)[0]
         else:
-            line = ours(measure.LineModelND)(data, limit)
+            line = borrowed(data, limit)
         normal = line.direction[::-1] * [1, -1]
         return np.append(normal, -normal @ line.origin)
 
@@ -109,11 +111,12 @@ def methods(runs=41):
     )
     # A matcher's score: better for true matches, on the whole.
     quality = 1 / (1 + np.exp(1.8 - np.random.default_rng(0).normal(1.5 * problems[0].good)))
-    solvers = {"default": ours(model), "default, no threshold": lambda d, _: ours(model)(d, None)}
+    default = ours(model)
+    solvers = {"default": default, "default, no threshold": lambda d, _: default(d, None)}
     for name, method in ransac.METHODS.items():
         options = {} if method.sampler == "uniform" else {"quality": quality}
         solve = ours(model, method=name, **options)
-        if name != "mapsac":
+        if name not in ("mapsac", "lts"):  # they need a prior, and a majority
             solvers[name] = (
                 (lambda d, _, solve=solve: solve(d, None)) if method.finds_scale else solve
             )

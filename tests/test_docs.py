@@ -26,7 +26,7 @@ def test_page(page):
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(code, names)
-    for command in re.findall(r"^kalmansac (track examples.*)", text, re.MULTILINE):
+    for command in re.findall(r"^kalmansac ((?:track|fit \w+) examples.*)", text, re.MULTILINE):
         assert main(shlex.split(command, comments=True)) == 0
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists()
@@ -63,6 +63,7 @@ def test_the_demo_log_is_the_simulated_one(run):
 def test_benchmarks(run):
     assert "| kidnapped | 1.0" in run("sims/accuracy.py", "1")
     assert "| 2000 | 50% |" in run("sims/speed.py", "1")
+    assert "| 3 of circle" in run("sims/fitting.py", "many", "1")
     assert "astream" in run("sims/streams.py", "0.002")
     assert "horizontal RMSE" in run("sims/recorded.py", "examples/drive.csv", "examples/drive.csv")
 

@@ -125,7 +125,9 @@ class Assc(NamedTuple):
         least = max(self.background.grain, 1e-12 * self.background.reach)
         inliers, scale, valley = _two_step_scale(errors, self.background.sample_size, least)
         cost = -inliers * math.exp(-prior_cost) / scale if inliers else math.inf
-        return Verdict(cost, valley**2, inliers // 2)  # as above, a tighter set may be smaller
+        # As above: a loose consensus claims few rows.
+        tightness = min(max(math.log(self.background.reach / max(valley, least)) / 5, 0.0), 0.8)
+        return Verdict(cost, valley**2, max(int(inliers * tightness), self.background.sample_size))
 
     def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
         return 0
@@ -143,14 +145,14 @@ def _two_step_scale(errors: Floats, size: int, least: float) -> tuple[int, float
     peak = 0.0
     for _ in range(20):
         peak += _shift(distances, peak, width)[0]
-    valley, lowest = peak, math.inf
-    for step in range(120):
+    valley, lowest, shallow = peak, math.inf, _shift(distances, peak, width)[1] / 2
+    for step in range(200):
         density = _shift(distances, peak + step * width / 4, width)[1]
-        if not density < lowest:
+        if lowest < shallow and not density < lowest:  # lesser dips are noise
             break
         valley, lowest = peak + step * width / 4, density
     inliers = int(np.searchsorted(distances, valley))
-    if not (inliers > 1 and lowest < 0.8 * _shift(distances, peak, width)[1]):
+    if not (inliers > 1 and lowest < shallow):
         return 0, 1.0, 0.0
     return inliers + size, max(distances[inliers // 2] / 0.6745, least), valley
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from kalmansac.ransac.search import Outcome
 from kalmansac.ransac.task import Judged, Task
 
 REASONS = {reason.value: reason.name.lower() for reason in Reason}
+_WORTH_A_PRETEST = 3000  # rows
 _CHANCE = "no model is better than chance"
 _DEFAULT, _CLOSED_FORM = Method(), Method(refiner="refit")
 
@@ -56,7 +58,7 @@ def choose(method: Any, model: Any, task: Task, wish: Wish) -> Method:
         method = _CLOSED_FORM if task.exact else _DEFAULT
         if isinstance(task.problem, Plain):  # each call into Python costs more than its rows
             refiner = "final" if hasattr(model, "from_estimate") else "refit"
-            method = Method(score="msac", verifier="full", refiner=refiner)
+            method = _in_python("sprt" if task.rows > _WORTH_A_PRETEST else "full", refiner)
         return method if wish.quality is None else replace(method, sampler="prosac")
     if isinstance(method, str) and method.lower() in METHODS:
         method = METHODS[method.lower()]
@@ -65,6 +67,11 @@ def choose(method: Any, model: Any, task: Task, wish: Wish) -> Method:
     if method.finds_scale and wish.threshold is not None:
         raise ValueError(f"the {method.score} score finds its own threshold, so pass none")
     return method
+
+
+@functools.cache
+def _in_python(verifier: str, refiner: str) -> Method:
+    return Method(score="msac", verifier=verifier, refiner=refiner)
 
 
 def fit_task(task: Task, method: Method, wish: Wish, random: Random, searched: int) -> Fit:

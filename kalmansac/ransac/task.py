@@ -165,16 +165,19 @@ def _bind_plain(model: Any, data: Sequence[ArrayLike], random: Random) -> Task:
     _check_rows(name, len(order), model.sample_size)
     clean = tuple(array.take(order, axis=0) for array in arrays)
 
+    problem = custom.Plain(model, clean)
+
     def distances(params: Any) -> Floats:
-        if np.isfinite(table).all():
-            return np.abs(model.residuals(params, *arrays))
-        found, finite = np.full(len(table), np.nan), np.isfinite(table).all(axis=1)
-        found[finite] = np.abs(model.residuals(params, *(array[finite] for array in arrays)))
-        return found
+        measured, residuals = problem.last
+        if measured is not params or len(residuals) < len(order):
+            residuals = model.residuals(params, *clean)
+        found = np.full(len(table), np.nan)
+        found[order] = residuals
+        return np.abs(found, out=found)
 
     return Task(
         name,
-        custom.Plain(model, clean),
+        problem,
         columns,
         order,
         len(table),

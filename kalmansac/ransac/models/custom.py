@@ -37,31 +37,37 @@ class Plain:
 
     def __init__(self, model: Model, data: tuple[Floats, ...]) -> None:
         self._model, self._data, self._name = model, data, type(model).__name__
+        # NumPy is far quicker along rows of a few values if they are stored by column.
+        self._whole = (
+            tuple(map(np.asfortranarray, data)) if isinstance(model, ScikitImage) else data
+        )
         code = getattr(model.fit, "__code__", None)
         arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
-        self.weighted = "weights" in arguments
+        self._weighted = "weights" in arguments
+        self.last: tuple[Any, Any] = (None, None)  # the params last measured, and their residuals
 
     def solve(self, rows: Ints, models: Any) -> int:
-        return self._keep(self._model.fit(*[array[rows] for array in self._data]), models)
+        return self._keep(self._model.fit(*[a.take(rows, 0) for a in self._data]), models)
 
     def refit(self, rows: Ints, weights: Floats, model: Any, models: Any) -> int:
         if len(rows) < self._model.sample_size:
             return 0
-        if not (self.weighted and len(weights)):
+        if not (self._weighted and len(weights)):
             return self.solve(rows, models)
         fit: Any = self._model.fit
         return self._keep(fit(*[a[rows] for a in self._data], weights=weights.copy()), models)
 
     def measure(self, model: Any, first: int, errors: Floats) -> float:
-        data = self._data
+        data = self._whole
         if len(errors) < len(data[0]):
             data = tuple(array[first : first + len(errors)] for array in data)
-        residuals = np.asarray(self._model.residuals(model[0], *data))
+        residuals = np.asarray(self._model.residuals(model[0], *data), np.float64)
         if residuals.shape != errors.shape:
             raise ValueError(
                 f"{self._name}.residuals returned shape {residuals.shape}, expected {errors.shape}"
             )
-        _square(residuals.astype(np.float64), errors)
+        _square(residuals, errors)
+        self.last = (model[0], residuals)
         return 0.0
 
     def _keep(self, solutions: Any, models: Any) -> int:
