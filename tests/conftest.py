@@ -12,6 +12,6 @@ def compiled():
 def pytest_collection_modifyitems(items):
     """The offline library's tests need no filter, so a second worker can start on them at once."""
     for item in items:
-        if "ransac" not in item.path.parts[-2:]:
+        if item.path.parent.name == "tests":
             item.fixturenames.insert(0, "compiled")
     items.sort(key=lambda item: "compiled" in item.fixturenames)

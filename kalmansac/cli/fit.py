@@ -64,6 +64,8 @@ def run(args: argparse.Namespace) -> None:
         if args.columns
         else _columns(args.model, table)
     )
+    if len(names) < 2:
+        raise ValueError("--columns must list at least two, separated by commas")
     values = np.column_stack([table.numbers(name) for name in names])
     split = {"regression": -1, "pose": 3}.get(args.model, len(names) // 2)
     data = np.hsplit(values, [split]) if len(model.arrays) > 1 else [values]
@@ -117,7 +119,9 @@ def _columns(model: str, table: Table) -> list[str]:
     numeric = [name for name in table.cells if table.text(name).str.match(r"[-+]?[.,]?\d").any()]
     if model == "regression" and "y" in table:
         inputs = [name for name in numeric if name.lower().startswith("x")]
-        if inputs:
+        if inputs := inputs or [
+            name for name in numeric if name.lower() != "y" and len(numeric) == 2
+        ]:
             return [*inputs, "y"]
     if len(numeric) in ([len(names) for names in options] or [2]):
         return numeric

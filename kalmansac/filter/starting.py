@@ -42,7 +42,7 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
         channel, hint = part.channel, None
         own = unknown[channel.columns[: len(channel.names)]]
         if not channel.linear and own.any() and (hint := locate(state, motion, channel, centre)):
-            fixed = (hint.std > 0) & unknown
+            fixed = (hint.std > 0) & unknown & np.isnan(std)  # linear rows need no guess
             centre[fixed], std[fixed] = hint.mean[fixed], hint.std[fixed]
             vast = max(vast, _VAST * hint.std[hint.std > 0].min())
         unplaced = np.isnan(std[channel.columns[: len(own)]]) & own

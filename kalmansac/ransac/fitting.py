@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from kalmansac.ransac.models.linear import Line, Plane
 from kalmansac.ransac.shortcut import fit_hyperplane
 from kalmansac.ransac.solving import REASONS, Fit, Wish, choose, fit_task
 from kalmansac.ransac.task import MOST_ROWS, bind
+
+_COLLINEAR = "the inliers are degenerate: they lie along a line"
 
 
 def fit(
@@ -43,18 +46,29 @@ def fit(
     check_options(threshold, confidence, max_trials)
     if method == "mapsac" and prior is None:
         raise ValueError("mapsac needs a prior: a function from params to their log probability")
-    seed, plain = seed_of(rng), method is None and quality is None and threshold is not None
+    ranks = None if quality is None else floats("quality", quality)
+    wish = Wish(threshold, float(confidence), int(max_trials), ranks, constraint, prior)
+    result = _fit(model, data, method, wish, seed_of(rng))
+    if isinstance(model, Plane) and result:
+        points = model.arrange(data)[0]
+        if model.spins(result.params, points, result.inliers, result.threshold):
+            nothing = frozen(np.zeros(len(points), bool))
+            return replace(result, params=None, inliers=nothing, reason=_COLLINEAR)
+    return result
+
+
+def _fit(model: Any, data: Sequence[ArrayLike], method: Any, wish: Wish, seed: int) -> Fit:
+    threshold, confidence, max_trials, quality, constraint, prior = wish
+    plain = method is None and quality is None and threshold is not None
     if plain and type(model) in (Line, Plane) and not (constraint or prior):
-        options = float(threshold), float(confidence), int(max_trials), seed  # type: ignore[arg-type]
+        options = float(threshold), confidence, max_trials, seed  # type: ignore[arg-type]
         params, inliers, trials, reason = fit_hyperplane(model.arrange(data)[0], *options)
         if reason:
             return Fit(params, frozen(inliers), options[0], trials, REASONS[reason])
     random = np.array([seed], np.uint64)
     task = bind(model, data, random, SOME if plain else MOST_ROWS)
-    ranks = (
-        None if quality is None else shaped("quality", floats("quality", quality), (task.total,))
-    )
-    wish = Wish(threshold, float(confidence), int(max_trials), ranks, constraint, prior)
+    if quality is not None:
+        wish = wish._replace(quality=shaped("quality", quality, (task.total,)))
     chosen = choose(method, model, task, wish)
     if task.rows > 2 * SOME and method is None and quality is None:
         result = fit_task(task, chosen, wish, random, SOME)

@@ -54,7 +54,7 @@ def fit_hyperplane(
     )
     finish = Refit(methods.LAST_ROUNDS, methods.FINE * nat, False, 0.0)
     _, _, found, trials, solved, reason = compiled.run(
-        Flat(columns, arena, True), parts, work, score, finish
+        Flat(columns, arena, True, sample[:1]), parts, work, score, finish
     )
     params, count = hyperplane_params(work.best, origin, unit[0]), 0
     a, b, c, offset = params[0], params[1], params[2] * (dims == 3), params[dims]

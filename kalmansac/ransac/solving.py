@@ -102,7 +102,7 @@ def _solve(
         )
     if estimated and not method.finds_scale:
         first = _solve(task, _scale_finder(method), settings, constraint, prior)
-        if task.leverage and (not first or 2 * first.inliers[task.order].sum() > task.rows):
+        if task.leverage and (not first or _is_risky_majority(task, first)):
             # The likeliest consensus can be a few remote outliers with all that lies in line.
             first = _solve(task, METHODS["lts"], settings, constraint, prior) or first
         if not first or method.score == "tukey":
@@ -128,6 +128,12 @@ def _solve(
     if not _significant(task, method, count, threshold):
         return _no_model(task, threshold, outcome, _CHANCE)
     return Fit(params, frozen(inliers), limit, outcome.trials, REASONS[outcome.reason])
+
+
+def _is_risky_majority(task: Task, first: Fit) -> bool:
+    """With dummy inputs it is not: trimming half the rows would drop whole groups."""
+    dummies = any(len(np.unique(column)) <= 2 for column in task.columns[:-1, :500])
+    return 2 * int(first.inliers[task.order].sum()) > task.rows and not dummies
 
 
 def _significant(task: Task, method: Method, inliers: int, threshold: float) -> bool:

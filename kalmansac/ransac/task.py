@@ -37,6 +37,7 @@ class Task:
     total: int  # rows in the data
     sample_size: int
     dims: int  # of a row's residual
+    measured: int  # how many of the last columns are in the unit of distances
     unit: float
     reach: float  # as in `scale.Chance`; 0 if it is not known
     resolution: float  # smaller distances are rounding error
@@ -134,6 +135,7 @@ def _bind_built_in(model: BuiltIn, data: Sequence[ArrayLike], random: Random, mi
         len(table),
         size,
         model.residual_dims(widths),
+        width if model.shared_unit else widths[-1],
         unit,
         max(model.reach(frame, columns), 1e-9 * magnitude),
         1e-12 * magnitude,
@@ -183,6 +185,7 @@ def _bind_plain(model: Any, data: Sequence[ArrayLike], random: Random) -> Task:
         len(table),
         model.sample_size,
         1,
+        len(columns),
         1.0,
         float(model.reach(*clean)) if hasattr(model, "reach") else 0.0,
         1e-12 * float(spread[-1] + np.abs(columns[-1, :9]).min()) + 1e-150,

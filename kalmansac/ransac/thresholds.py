@@ -37,9 +37,24 @@ def stands_out(task: Task, model: Any, within: float = math.inf) -> bool:
     errors, reach = task.errors(model), task.reach
     errors[errors > within**2] = math.inf
     if task.leverage and within == math.inf:
-        reach = max(reach, math.sqrt(np.max(errors, initial=0.0, where=errors < 1e100)) / 1.6)
+        reach = max(reach, math.sqrt(np.max(errors, initial=0.0, where=errors < 1e8)) / 1.6)
+        if _explains(task, errors):
+            return True
     background = Chance(reach, task.dims, task.sample_size, grain(task))
     return AContrario(background, np.zeros(BINS, np.int64)).judge(errors, 0.0).cost < 0
+
+
+def _explains(task: Task, errors: Floats) -> bool:
+    """The F test, allowing for the choice of inliers: a trend can be clear under wide scatter."""
+    from scipy.special import betainc, betaln  # slow to import
+
+    own = errors <= (DEVIATIONS[1] / MEDIANS[1]) ** 2 * np.median(errors)
+    count, size, total = int(own.sum()), task.sample_size, task.columns[-1, own].var()
+    if count <= size or not total > errors[own].mean():
+        return False
+    chance = betainc((count - size) / 2, (size - 1) / 2, errors[own].mean() / total)
+    choices = -math.log(task.rows + 1) - betaln(count + 1, task.rows - count + 1)
+    return math.log(chance + 1e-300) + choices < math.log(0.005)
 
 
 def settle(task: Task, model: Any, threshold: float) -> float:
@@ -47,9 +62,13 @@ def settle(task: Task, model: Any, threshold: float) -> float:
 
     The least likely consensus is only the inliers' core, so its bound would cut off their tails.
     """
+    errors, rounding = task.errors(model), 2.4 * grain(task) * math.sqrt(task.dims)
+    core, near = (np.count_nonzero(errors <= limit**2) for limit in (threshold, rounding))
+    # Rounded values that are a step off are no outliers if they are common.
+    least = rounding if near - core >= max(3, core / 10) else task.resolution
     for _ in range(_ROUNDS):
-        errors, previous = task.errors(model), threshold
-        threshold = max(DEVIATIONS[task.dims] * deviation(task, errors, previous), task.resolution)
+        errors, previous = task.errors(model), max(threshold, least)
+        threshold = max(DEVIATIONS[task.dims] * deviation(task, errors, previous), least)
         task.refine(model, Msac(threshold**2), Refit(3, 0.0, task.exact))
         if abs(threshold - previous) < 0.01 * threshold:
             break
@@ -104,9 +123,14 @@ def distinct_rows(task: Task) -> Ints:
 
 
 def grain(task: Task) -> float:
-    """Half the step of the last column, if its values lie on a grid."""
-    gaps = np.diff(np.unique(task.columns[-1, :2000]))
-    gaps = gaps[gaps > task.resolution]
-    if not len(gaps) or (steps := gaps / gaps.min()).max() > 1e6:
+    """Half the step to which values seem rounded; 0 if any measured column is not."""
+    return (
+        min(_step(column, task.resolution) for column in task.columns[-task.measured :, :2000]) / 2
+    )
+
+
+def _step(values: Floats, resolution: float) -> float:
+    gaps = np.diff(np.unique(values[np.abs(values) < 1e9]))
+    if not len(gaps := gaps[gaps > resolution]) or (steps := gaps / gaps.min()).max() > 1e6:
         return 0.0
-    return float(gaps.min()) / 2 if np.abs(steps - steps.round()).max() < 1e-3 else 0.0
+    return float(gaps.min()) if np.abs(steps - steps.round()).max() < 1e-3 else 0.0

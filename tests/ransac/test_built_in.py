@@ -160,12 +160,16 @@ def test_the_shortcut_equals_the_general_way(rows, share):
 
 
 def test_remote_outliers_do_not_carry_a_regression():
-    rng = np.random.default_rng(0)
-    x = np.append(rng.normal(0, 1, 44), rng.normal(-8, 0.1, 5))
-    y = np.append(rng.normal(x[:44], 1), rng.normal(3, 0.5, 5))
-    fit = ransac.fit(ransac.Regression(), x, y)
-    assert not fit.inliers[44:].any()
-    assert fit.params[0] == pytest.approx(1, abs=0.4)
+    slopes = []
+    for rng in map(np.random.default_rng, range(20)):
+        x = np.append(rng.normal(0, 1, 44), rng.normal(-8, 0.1, 5))
+        y = np.append(rng.normal(x[:44], 1), rng.normal(3, 0.5, 5))
+        assert ransac.fit(ransac.Regression(), x[:44], y[:44])  # a clear trend under wide scatter
+        if fit := ransac.fit(ransac.Regression(), x, y):
+            assert not fit.inliers[44:].any()
+            slopes.append(fit.params[0])
+    assert len(slopes) > 14
+    assert np.mean(slopes) == pytest.approx(1, abs=0.15)
 
 
 def test_an_input_that_depends_on_others_gets_zero():
@@ -182,3 +186,32 @@ def test_a_polynomial_that_rounding_would_ruin_is_refused():
     x = np.linspace(0, 1, 50)
     with pytest.raises(ValueError, match="centre the data"):
         ransac.fit(ransac.Polynomial(4), x + 1.7e9, x**4, threshold=1e-3)
+
+
+@pytest.mark.parametrize("threshold", [0.4, None])
+def test_a_regression_with_many_dummies_loses_no_group(threshold):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = np.column_stack([rng.normal(size=600), np.eye(15)[rng.integers(15, size=600), 1:]])
+        y = rng.normal(X @ np.arange(1, 16), 0.1) + 30 * (rng.random(600) < 0.05)
+        fit = ransac.fit(ransac.Regression(), X, y, threshold=threshold, rng=seed)
+        assert_allclose(fit.params, [*range(1, 16), 0], atol=0.15)
+
+
+def test_rounded_values_are_not_outliers():
+    x, noise = np.arange(200.0), np.random.default_rng(0).normal(0, 0.5, 200)
+    for y in x // 2, np.round(x + noise), np.round(20 + noise):
+        assert ransac.fit(ransac.Regression(), x, y).inliers.mean() > 0.97
+
+
+@pytest.mark.parametrize("name", ["line", "regression", "homography"])
+def test_fill_values_do_not_widen_an_estimated_threshold(name):
+    problem = Problem(name, 0, 100, 0.3)
+    problem.data[-1][:3] = 9.97e36
+    assert ransac.fit(problem.model, *problem.data).threshold < 6 * problem.std
+
+
+@pytest.mark.parametrize("threshold", [0.01, None])
+def test_collinear_points_with_rounding_error_are_no_plane(threshold):
+    points = np.outer(np.random.default_rng(0).uniform(0, 100, 1000), [1, 2, 3]).astype("f4")
+    assert not ransac.fit(ransac.Plane(), points, threshold=threshold)

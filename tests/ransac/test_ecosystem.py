@@ -98,3 +98,9 @@ def test_the_command_explains_itself(command):
     )
     assert "line 3, column 'y'" in command("x,y\n1,2\n2,two\n", "line", status=1)
     assert not Path("o.csv").exists()
+
+
+@pytest.mark.parametrize("header", ["", "y,t\n2,\n"])
+def test_the_first_row_and_the_column_named_y_are_understood(command, header):
+    (fit,) = command(header + "1,2\n2,4\n3,6\n4,8\n5,10\n", "regression")
+    assert (fit["rows"], fit["params"][0]) == (5, pytest.approx(0.5 if header else 2))

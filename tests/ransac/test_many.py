@@ -74,3 +74,21 @@ def test_an_expansion_is_the_best_of_all(seed):
     assert energy(graph.expand(labels, 1, extra)) == min(
         map(energy, itertools.product([0, 1], repeat=8))
     )
+
+
+def test_exact_level_lines_are_not_taken_for_rounding():
+    points = np.column_stack([np.tile(np.arange(60), 5), np.repeat(10 * np.arange(5), 60)])
+    assert (
+        len(
+            ransac.fit_many(
+                ransac.Line(), points + [np.pi, 0] * np.sin(points[:, 1:] + points[:, :1])
+            )
+        )
+        == 5
+    )
+
+
+def test_one_structure_is_not_split():
+    for seed in range(10):
+        problem = Problem("line", seed, 200, 0.3 * (seed % 2))
+        assert len(ransac.fit_many(problem.model, *problem.data, rng=seed)) == 1

@@ -95,7 +95,10 @@ def jump(
         _widths_that_reach(scene, parents, p, trouble.suspects, widths)
     # Only the states that these rows observe are forgotten, so a jump leaves no false velocity.
     # If that has not helped for long, the velocity may be what is wrong.
-    if scene.sensors[s].faint >= _LONG_FAINT and scene.sensors[s].faint % _LONG_FAINT == 0:
+    # A few of many short rows fit any place, so when none does, that is soon clear.
+    faint, adrift = scene.sensors[s].faint, scene.sensors[s].misses % 2 == 1
+    adrift &= not fixes_state(batch, s) and batch.usable[s] > batch.span[s]
+    if adrift or (faint > 0 and faint % _LONG_FAINT == 0):
         _doubt_rates(scene, F, parents.means[p], widths)
     for j in range(len(widths)):
         column = zeros(scene.arena, widths.shape, np.float64)

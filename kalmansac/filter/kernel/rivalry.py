@@ -181,7 +181,8 @@ def _disputed_support(scene: Scene, children: Bank, c: int, leader: int) -> tupl
 @kernel
 def _reflects(scene: Scene, s: int) -> bool:
     one_sided = scene.batch.usable[s] > scene.batch.span[s] and abs(scene.odds[s].side) >= ONE_SIDED
-    return one_sided and not fixes_state(scene.batch, s)
+    # A track that takes no row at all, time after time, has no direct signal to defend.
+    return one_sided and not fixes_state(scene.batch, s) and scene.sensors[s].misses < 2
 
 
 @kernel

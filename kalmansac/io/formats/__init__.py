@@ -15,6 +15,7 @@ from kalmansac.io import nmea
 from kalmansac.io.formats import bags, delimited, gpx, records
 
 MOST_BYTES = 2**30
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
 
 def suffix_of(path: Path) -> str:
@@ -54,6 +55,6 @@ def _bytes(path: Path) -> bytes:
 
 
 def _text(content: bytes) -> str:
-    if (text := charset_normalizer.from_bytes(content).best()) is None:
+    if (text := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
         raise ValueError("this is not a text file")
     return str(text)

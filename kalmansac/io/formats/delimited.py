@@ -87,18 +87,27 @@ def _find_header(
 
 
 def _find_any_header(lines: io.StringIO) -> tuple[int, str, list[str]]:
-    """The line above the first that holds two numbers. Without one, the columns are numbered."""
-    above, place = "", 0
-    for number in range(_MOST_TITLE_LINES):
-        line = lines.readline()
+    """The last line of names above the first with two numbers; or else numbered columns."""
+    above: list[tuple[str, int]] = []  # each line, and where the next begins
+    for _ in range(_MOST_TITLE_LINES):
+        place, line = lines.tell(), lines.readline()
         for separator in sorted(_SEPARATORS, key=", ".find):  # those may be within a cell
-            cells, names = (_split(text, separator) for text in (line, above))
-            if sum(bool(re.fullmatch(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", c)) for c in cells) > 1:
-                lines.seek(place)
-                numbered = [str(k + 1) for k in range(len(cells))]
-                return number - 1, separator, names if len(names) >= len(cells) else numbered
-        above, place = line if line.strip(_SEPARATORS + "\n") else above, lines.tell()
+            if sum(map(_is_number, cells := _split(line, separator))) < 2:
+                continue
+            for number, (text, end) in reversed(list(enumerate(above))):
+                names = _split(text, separator)
+                worded = sum(name.strip()[:1].isalpha() for name in names)
+                if len(names) >= len(cells) and worded > 1 and not any(map(_is_number, names)):
+                    lines.seek(end)
+                    return number, separator, names
+            lines.seek(place)
+            return len(above) - 1, separator, [f"column {k + 1}" for k in range(len(cells))]
+        above.append((line, lines.tell()))
     raise ValueError("none of its first lines holds two numbers")
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"\s*[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*", cell))
 
 
 def _split(line: str, separator: str) -> list[str]:

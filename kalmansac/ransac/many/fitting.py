@@ -116,7 +116,12 @@ def _by_pearl(
     numbered[whole.order] = labels
     for k, structure in enumerate(structures):
         params = whole.export(structure.model)
-        found.append((params, threshold or whole.distances(params)[numbered == k].max(initial=0.0)))
+        found.append(
+            (
+                params,
+                threshold or whole.distances(params)[numbered == k].max(initial=least * task.unit),
+            )
+        )
     if threshold:  # what a user calls near enough is no outlier
         nearest = _nearest(whole, found)
         numbered = np.where((numbered < 0) | (nearest < 0), nearest, numbered)

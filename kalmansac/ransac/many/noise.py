@@ -24,7 +24,12 @@ class Noise:
         """`threshold` may be infinite. No deviation is under `least`."""
         self.task, self._bound, self._reach = task, threshold**2, task.reach or 50 * threshold
         most = min(threshold / 2, self._reach / 10)
-        self.variances = (min(least, most) ** 2, most**2)
+        self._least = min(least, most) ** 2
+        self.variances = (self._least, most**2)
+
+    def compare_with(self, variance: float) -> None:
+        """Some of any structure's rows line up far better than the rest, and are no second one."""
+        self.variances = (max(self._least, variance / 400), self.variances[1])
 
     def costs(self, errors: Floats, variance: Any) -> Floats:
         dims = self.task.dims

@@ -30,10 +30,11 @@ class Coherence(NamedTuple):
 
     edge: float  # the cost of neighbours that disagree
     doubt: float  # the part of a label's own cost that the place leaves
+    caution: float  # what a structure costs beyond its parameters, in logarithms of the rows
 
 
 #: Matches on one surface or object lie together. Lines cross each other, and run through clutter.
-PATCHES, CROSSING = Coherence(1.0, 0.5), Coherence(0.02, 1.0)
+PATCHES, CROSSING = Coherence(1.0, 0.5, 0.0), Coherence(0.02, 1.0, 1.5)
 
 
 class Solution(NamedTuple):
@@ -48,12 +49,18 @@ class Pearl:
         self._noise, self._rng = noise, rng
         self._doubt, self._near = coherence.doubt, neighbours(task)
         self._graph = Graph.mutual(self._near[:, :_NEIGHBOURS], coherence.edge)
-        self._price = task.sample_size * (task.dims + 1) * math.log(task.rows) / 2
+        self._price = (task.sample_size * (task.dims + 1) / 2 + coherence.caution) * math.log(
+            task.rows
+        )
 
     def solve(self) -> Solution:
         best, failures = self._solution([], np.full(self._task.rows, -1)), 0
         while failures < _PATIENCE and len(best.structures) < MOST_STRUCTURES:
             before = best.energy
+            if best.structures:
+                self._noise.compare_with(
+                    best.structures[np.bincount(best.labels + 1)[1:].argmax()].variance
+                )
             for candidate in self._candidates(best):
                 best = self._try_adding(best, candidate)
             best = self._simplify(self._settle(best))

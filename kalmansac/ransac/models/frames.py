@@ -12,7 +12,7 @@ from kalmansac._jit import entry, kernel
 from kalmansac.ransac.sampling import Random, random_below
 
 _FEW, _SOME = 15, 512  # rows from which to take a median, and a deviation
-_WILD = 4.0  # deviations
+_WILD, _ABSURD = 4.0, 1e3  # deviations; and units, which are about a median deviation
 
 
 class Frame(NamedTuple):
@@ -76,7 +76,7 @@ def prepare(
         column, centre, inverse = columns[j], origin[j], 1 / unit[j]
         for m in range(count):
             column[m] = (column[m] - centre) * inverse
-        spread[j] = _deviation(column[:_SOME])
+        spread[j] = _deviation(column[:_SOME], _ABSURD if j < raw else 1e8)
     return columns, order[:count], origin, unit, spread
 
 
@@ -92,8 +92,8 @@ def _median(values: Floats, centre: float, absolute: bool) -> float:
 
 
 @kernel
-def _deviation(values: Floats) -> float:
-    mean, deviation, limit = 0.0, 0.0, 1e100
+def _deviation(values: Floats, limit: float) -> float:
+    mean = deviation = 0.0
     for _ in range(4):
         count, total, squares = 0, 0.0, 0.0
         for m in range(len(values)):

@@ -8,19 +8,22 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.polynomial import polynomial
 
-from kalmansac._arena import Arena, rewind
-from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import entry, methods
-from kalmansac.ransac.models.algebra import FLAT, diagonalise, moments, regress
+from kalmansac._arena import Arena, rewind, take
+from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac._jit import entry, kernel, methods
+from kalmansac.ransac.models.algebra import FLAT, diagonalise, moments, normalise, regress
 from kalmansac.ransac.models.base import BuiltIn, Frame
 from kalmansac.ransac.protocols import DEGENERATE
+
+_NO_RANK = np.zeros(1, np.int64)
+_MOST_SCANNED = 10_000  # rows, for those that complete a sample
 
 
 class _Hyperplane(BuiltIn):
     shared_unit = exact = True
 
     def problem(self, columns: Floats, arena: Arena) -> Flat:
-        return Flat(columns, arena, True)
+        return Flat(columns, arena, True, _NO_RANK)
 
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return widths[0], widths[0] + 1, 1
@@ -62,6 +65,19 @@ class Plane(_Hyperplane):
 
     arrays = (("points", (3,)),)
 
+    def spins(self, params: Floats, points: Floats, inliers: Mask, threshold: float) -> bool:
+        """Whether the inliers lie so near a line that any plane through it would hold them."""
+        for rows in slice(256), slice(None):  # a few usually settle it
+            if len(own := points[rows][inliers[rows]]) > 3:
+                own = own - own.mean(axis=0)
+                along = np.linalg.eigh(own.T @ own)[1][:, -1]
+                if (
+                    np.ptp(own @ np.cross(along, params[:3]))
+                    > 2 * threshold + 1e-6 * np.abs(own).max()
+                ):
+                    return False
+        return len(own) > 3
+
 
 class Regression(BuiltIn):
     """Linear regression of `y` on `X`. `params` is the coefficients, then the intercept.
@@ -73,13 +89,13 @@ class Regression(BuiltIn):
     exact = leverage = True
 
     def problem(self, columns: Floats, arena: Arena) -> Flat:
-        return Flat(columns, arena, False)
+        return Flat(columns, arena, False, np.array([len(columns) - 1]))
 
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return widths[0] + 1, widths[0] + 2, 1
 
     def reach(self, frame: Frame, columns: Floats) -> float:
-        return float(np.ptp(columns[-1])) / 2  # all of it, since a flat model has only outliers
+        return math.sqrt(3) * float(frame.spread[-1])
 
     def export(self, model: Floats, frame: Frame) -> Floats:
         weights = model[:-1] * frame.unit[-1] / frame.unit
@@ -102,7 +118,7 @@ class Polynomial(Regression):
     def problem(self, columns: Floats, arena: Arena) -> Flat:
         with np.errstate(over="ignore"):  # such a row is an outlier
             powers = columns[0] ** np.arange(self.degree, 0, -1)[:, None]
-        return Flat(np.vstack([powers, columns[1:]]), arena, False)
+        return Flat(np.vstack([powers, columns[1:]]), arena, False, np.array([self.degree]))
 
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return super().sizes((self.degree, 1))
@@ -123,9 +139,14 @@ class Flat(NamedTuple):
     columns: Floats
     arena: Arena
     orthogonal: bool  # distance to the hyperplane, or else along the last column
+    rank: Ints  # one element: of the inputs, as far as is known
 
     def solve(self, rows: Ints, models: Floats) -> int:
-        return self.refit(rows, models[0, :0], models[0], models)
+        found = self.refit(rows, models[0, :0], models[0], models)
+        if found == DEGENERATE and not self.orthogonal and self.rank[0]:
+            _complete(self, rows)
+            found = self.refit(rows, models[0, :0], models[0], models)
+        return found
 
     def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
         dims, out = len(self.columns), models[0]
@@ -140,7 +161,7 @@ class Flat(NamedTuple):
                 out[j], total = axes[least, j], total + scatter[j, j]
             sound = scatter[second, second] > FLAT * total
         else:
-            sound = regress(self.arena, scatter, dims - 1) > 0
+            sound = regress(self.arena, scatter, dims - 1) >= max(self.rank[0], 1)
             for j in range(dims):
                 out[j] = scatter[j, dims - 1] if j < dims - 1 else -1.0
         out[dims] = 0.0
@@ -161,3 +182,30 @@ class Flat(NamedTuple):
         for i in range(len(errors)):
             errors[i] = (errors[i] + weight * column[i]) ** 2
         return 0.0
+
+
+@kernel
+def _complete(problem: Flat, sample: Ints) -> None:
+    """Replace the rows that add no direction to the inputs, as few samples cover every dummy."""
+    (inputs, rows), columns = (len(sample) - 1, problem.columns.shape[1]), problem.columns
+    rewind(problem.arena, 0)
+    basis, found, start = take(problem.arena, (inputs, inputs), np.float64), 0, sample[-1]
+    for turn in range(inputs + min(rows, _MOST_SCANNED)):
+        row, way = sample[turn + 1] if turn < inputs else (start + turn) % rows, basis[found]
+        size = left = 0.0
+        for j in range(inputs):
+            way[j] = columns[j, row] - columns[j, sample[0]]
+            size += way[j] ** 2
+        for earlier in basis[:found]:
+            along = 0.0
+            for j in range(inputs):
+                along += way[j] * earlier[j]
+            for j in range(inputs):
+                way[j] -= along * earlier[j]
+        for j in range(inputs):
+            left += way[j] ** 2
+        if left > 1e-18 * size and normalise(way):
+            sample[found + 1], found = row, found + 1
+        if found == problem.rank[0]:
+            return
+    problem.rank[0] = found
