@@ -11,7 +11,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from kalmansac._jit import on_compile
-from kalmansac.cli import fit, stream, track
+from kalmansac.cli import fit, simulate, stream, track
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="kalmansac", description="Track a target through outliers.")
     parser.add_argument("--version", action="version", version=version("kalmansac"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in track, stream, fit:
+    for command in track, stream, fit, simulate:
         command.add_command(commands)
     args = parser.parse_args(argv)
     # Unwind on SIGTERM too, so that no draft of an output is left behind.

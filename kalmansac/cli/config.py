@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import difflib
-import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +12,8 @@ import numpy as np
 from kalmansac import motion as motions
 from kalmansac.cli.plan import Plan, Source, choose_frame, complete, first_q, make_source
 from kalmansac.io.log import COLUMNS, Log, column_names, read_log
-from kalmansac.io.table import Dialect, LogError, Table
+from kalmansac.io.settings import at, check_keys, load, unknown
+from kalmansac.io.table import Dialect, Table
 from kalmansac.motion import Motion
 from kalmansac.sensors import Pseudorange
 
@@ -32,24 +30,21 @@ _DERIVATIVE = {
 }
 # First guesses, in metres, seconds and radians.
 _WHEELED_Q, _Q_TURN = 1e-2, 1e-4
-_MOST_BYTES = 2**20
 _FILE_KEYS = ("file", "columns", "times", "decimal", "topic")
 
 
 def plan_from_config(path: Path) -> Plan:
-    with _at(str(path)):
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError("it is larger than the limit of 1 MiB")
-        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        _check_keys(
+    with at(str(path)):
+        config = load(path)
+        check_keys(
             config, ("motion", "sensors", "odometry", "start"), required=("motion", "sensors")
         )
         sources, frame = _sources(_tables(config, "sensors"), path.parent)
         parts, guessed = _motion_parts(_tables(config, "motion"), sources)
         motion = complete(parts, sources)
-        with _at("odometry"):
+        with at("odometry"):
             odometry = _odometry(config.get("odometry"), motion, path.parent)
-        with _at("start"):
+        with at("start"):
             prior = _prior(config.get("start", {}), motion)
         plan = Plan(motion, guessed, sources, frame, odometry, prior)
         _check_overlap(plan.logs)
@@ -66,34 +61,6 @@ def _check_overlap(logs: list[Log]) -> None:
             )
 
 
-@contextlib.contextmanager
-def _at(place: str) -> Iterator[None]:
-    """Say where in the file an error arose. A log's errors name their own file."""
-    try:
-        yield
-    except LogError:
-        raise
-    except (ValueError, TypeError, RecursionError) as error:
-        raise ValueError(f"{place}: {error}") from None
-
-
-def _unknown(what: str, name: object, known: Collection[str]) -> ValueError:
-    folded = {option.lower(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).lower(), folded, n=1, cutoff=0.5)
-    advice = f"did you mean {folded[nearest[0]]!r}?" if nearest else f"use one of {sorted(known)}"
-    return ValueError(f"unknown {what} {name!r}; {advice}")
-
-
-def _check_keys(table: Any, known: Collection[str], required: Collection[str] = ()) -> None:
-    if not isinstance(table, dict):
-        raise ValueError(f"expected a table, got {table!r}")
-    for key in table:
-        if key not in known:
-            raise _unknown("key", key, known)
-    if missing := [key for key in required if key not in table]:
-        raise ValueError(f"{missing[0]!r} is missing")
-
-
 def _tables(config: dict[str, Any], key: str) -> list[Any]:
     tables = config[key] if isinstance(config[key], list) else [config[key]]
     if not tables:
@@ -107,10 +74,10 @@ def _model(
     """The class that a table names, and the table's arguments for it."""
     name = table.get("model") if isinstance(table, dict) else None
     if name is not None and (not isinstance(name, str) or name not in kinds):
-        raise _unknown("model", name, kinds)
+        raise unknown("model", name, kinds)
     options = kinds.values() if name is None else [kinds[name]]
     own = {field.name for kind in options for field in dataclasses.fields(kind)} - {"origin"}
-    _check_keys(table, {"model", *own, *more}, required=("model", *more[:1]))
+    check_keys(table, {"model", *own, *more}, required=("model", *more[:1]))
     return kinds[table["model"]], {key: value for key, value in table.items() if key in own}
 
 
@@ -118,8 +85,8 @@ def _table(settings: dict[str, Any], folder: Path, columns: Collection[str]) -> 
     if not isinstance(settings["file"], str):
         raise ValueError(f"file must be a path in quotes, got {settings['file']!r}")
     names = settings.get("columns", {})
-    with _at("columns"):
-        _check_keys(names, {"time", *columns})
+    with at("columns"):
+        check_keys(names, {"time", *columns})
     renamed = {key: str(name) for key, name in names.items()}
     dialect = Dialect(renamed, *map(settings.get, ("times", "decimal", "topic")))
     return Table(folder / settings["file"], dialect, columns)
@@ -128,13 +95,13 @@ def _table(settings: dict[str, Any], folder: Path, columns: Collection[str]) -> 
 def _sources(tables: list[Any], folder: Path) -> tuple[list[Source], Any]:
     read = []
     for number, table in enumerate(tables, start=1):
-        with _at(f"sensor {number}"):
+        with at(f"sensor {number}"):
             kind, settings = _model(table, _SENSORS, _FILE_KEYS)
             settings.setdefault("name", f"sensor {number}")
             read.append((kind, settings, read_log(_table(table, folder, column_names(kind)), kind)))
     frame, sources = choose_frame([log for *_, log in read]), list[Source]()
     for number, (kind, settings, log) in enumerate(read, start=1):
-        with _at(f"sensor {number}"):
+        with at(f"sensor {number}"):
             if any(source.sensor.name == settings["name"] for source in sources):
                 raise ValueError(f"another sensor is named {settings['name']!r}")
             sources.append(make_source(kind, log.within(frame), frame, settings))
@@ -145,7 +112,7 @@ def _motion_parts(tables: list[Any], sources: list[Source]) -> tuple[list[Motion
     """The models to add up, and which noises of the first are to be estimated."""
     parts, guesses = list[Motion](), {}
     for table in tables:
-        with _at("motion"):
+        with at("motion"):
             kind, settings = _model(table, _MOTIONS)
             needed = [f.name for f in dataclasses.fields(kind) if f.default is dataclasses.MISSING]
             if not parts:
@@ -160,7 +127,7 @@ def _motion_parts(tables: list[Any], sources: list[Source]) -> tuple[list[Motion
                 settings |= guesses
                 if order is None and any(isinstance(s.sensor, Pseudorange) for s in sources):
                     guesses = {}  # likelihood would rather follow lasting reflections than odometry
-            _check_keys(settings, settings, required=needed)
+            check_keys(settings, settings, required=needed)
             parts.append(kind(**settings))
     return parts, tuple(guesses)
 
@@ -170,7 +137,7 @@ def _odometry(table: Any, motion: motions.Combined, folder: Path) -> Log | None:
         if any(isinstance(part, motions.Wheeled) for part in motion.parts):
             raise ValueError("a Wheeled motion needs this table, with the file of its odometry")
         return None
-    _check_keys(table, (*_FILE_KEYS, "controls", "wheel_base"), required=("file",))
+    check_keys(table, (*_FILE_KEYS, "controls", "wheel_base"), required=("file",))
     if not motion.inputs:
         raise ValueError("this motion takes no controls; Wheeled does")
     base = table.get("wheel_base")
@@ -191,7 +158,7 @@ def _odometry(table: Any, motion: motions.Combined, folder: Path) -> Log | None:
 
 def _prior(table: Any, motion: Motion) -> dict[str, Any]:
     """States that the table leaves out start unknown."""
-    _check_keys(table, motion.states)
+    check_keys(table, motion.states)
     x0, std = np.zeros(len(motion.states)), np.full(len(motion.states), np.inf)
     for name, pair in table.items():
         if np.shape(pair) != (2,) or not isinstance(pair[1], int | float) or pair[1] < 0:

@@ -31,7 +31,7 @@ _PLAIN = {
     "resets": int,
     "rejections": int,
     "placed": bool,
-    "reacquire": bool,
+    "without": int,
 }
 
 

@@ -36,7 +36,7 @@ def fuse(
     move: Transition,
     rows: Rows,
     seed: int,
-    reacquire: bool,
+    without: int,
     hint: Floats = _NO_HINT,
 ) -> Result:
     """One step from `memory`. The same arguments always give the same result."""
@@ -47,7 +47,7 @@ def fuse(
         words = _scratch.words
         try:
             found = step(
-                words, memory, *move, z, H, std, favour, slots, hint, seed, reacquire, x, P, inliers
+                words, memory, *move, z, H, std, favour, slots, hint, seed, without, x, P, inliers
             )
         except MemoryError:
             _scratch.words = np.empty(4 * len(words))

@@ -10,6 +10,7 @@ from kalmansac._arrays import Floats
 from kalmansac._calculus import wrap
 from kalmansac.filter.channels import Part, stack
 from kalmansac.filter.fusing import Result, fuse
+from kalmansac.filter.kernel.mechanisms import JUMPS
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.locating import Hint, locate
 from kalmansac.filter.state import State
@@ -31,7 +32,7 @@ def fuse_nonlinear(
     result = _iterate(state, move, parts, predicted)
     lookout, found = state.lookout, result.findings
     due = found.weak or state.steps >= lookout.due
-    if not (state.reacquire and found.accepted < found.usable and due):
+    if state.without & JUMPS or not (found.accepted < found.usable and due):
         return state, result
     hint = _look_elsewhere(state, motion, parts, result)
     if hint is not None:
@@ -65,7 +66,7 @@ def _iterate(
     """Fuse, and linearise again where each hypothesis went, until that changes nothing."""
     rows = stack(parts, points)
     for _ in range(_PASSES):
-        result = fuse(state.memory, move, rows, state.seed, state.reacquire, *hint)
+        result = fuse(state.memory, move, rows, state.seed, state.without, *hint)
         points = unpack(result.memory)["points"]
         before, rows = rows, stack(parts, points)
         views = np.arange(len(rows.z))

@@ -61,7 +61,7 @@ class State(NamedTuple):
     # A step changes the above, and usually none of these:
     placed: bool  # whether `memory` holds a prior, and not just a placeholder for one
     unknown: dict[str, float]  # the states that have had no prior, with their vast deviations
-    reacquire: bool
+    without: int  # the kernel's mechanisms that are left out
     sensors: tuple[str, ...]  # their names, in the order of their slots
     channels: dict[str, Channel]  # for those heard since this filter was made or loaded
     periods: Floats | None  # after which each state wraps around, if any does

@@ -24,6 +24,7 @@ from kalmansac.filter import angles, checkpoint, locating, starting
 from kalmansac.filter.channels import Part, stack
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import fuse
+from kalmansac.filter.kernel.mechanisms import JUMPS, SWERVES
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.nonlinear import fuse_nonlinear
 from kalmansac.filter.state import Lookout, State, Status, blank, enrol, follow, restart
@@ -69,7 +70,7 @@ class KalmanSAC:
             rejections=0,
             placed=len(unknown) < n,
             unknown=unknown,
-            reacquire=bool(reacquire),
+            without=0 if reacquire else JUMPS | SWERVES,
             sensors=(),
             channels={},
             periods=angles.periods(motion),
@@ -171,7 +172,7 @@ class KalmanSAC:
             move = self._still if replaced else move
         if linear:
             rows = stack(parts, self._still.drift)
-            result = fuse(state.memory, move, rows, state.seed, state.reacquire)
+            result = fuse(state.memory, move, rows, state.seed, state.without)
         else:
             state, result = fuse_nonlinear(state, self._motion, move, parts)
         if not result.findings.finite:
@@ -193,7 +194,7 @@ class KalmanSAC:
         self, state: State, parts: list[Part], move: Transition
     ) -> tuple[State, list[Part], bool]:
         """As `starting.place`. A bank that it changes has already made the move."""
-        ahead = fuse(state.memory, move, stack([], move.drift), state.seed, state.reacquire)
+        ahead = fuse(state.memory, move, stack([], move.drift), state.seed, state.without)
         placed, parts, changed = starting.place(
             state._replace(memory=ahead.memory), self._motion, parts
         )

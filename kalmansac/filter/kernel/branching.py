@@ -10,11 +10,13 @@ import numpy as np
 from kalmansac._arena import rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel import mechanisms
 from kalmansac.filter.kernel.bank import JUMP, Bank, append, belief
 from kalmansac.filter.kernel.consensus import Terms, consensus, side_cost
 from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for, weigh
 from kalmansac.filter.kernel.gaussian import Belief, absorb, widen
 from kalmansac.filter.kernel.learning import learn_scale
+from kalmansac.filter.kernel.mechanisms import uses
 from kalmansac.filter.kernel.rows import Projection, update
 
 MOST_CHILDREN = 8
@@ -61,7 +63,7 @@ def branch(scene: Scene, parents: Bank, p: int, effort: Effort, children: Bank) 
         if number:
             pivot, odds = _soften(scene, parent, seen, found, shares, posterior)
             more = _exclude(scene, parent, shares, pivot) or (found > 1 and odds < scene.negligible)
-            for s in range(len(scene.sensors)):
+            for s in range(len(scene.sensors) * uses(scene.without, mechanisms.LEARNED_SCALE)):
                 if scene.batch.usable[s] and not scene.sensors[s].trusted:
                     learn_scale(
                         children.scales[c, s], scene.odds[s].side, scene.batch, s, shares, seen
@@ -170,7 +172,7 @@ def _soften(
         if leverage > _PIVOTAL or parent.terms.scan[i] >= 0 or (inside and found == 1):
             if inside and odds < pivot_odds:
                 pivot, pivot_odds = i, odds
-        elif (odds if inside else -odds) < _SURE:
+        elif (odds if inside else -odds) < _SURE and uses(scene.without, mechanisms.SOFT_WEIGHTS):
             shares[i] = 1 / (1 + math.exp(-min(max(odds, -30.0), 30.0)))
             pull[i] = math.sqrt(shares[i] * (1 - shares[i])) / (1 - leverage if inside else 1.0)
             doubtful += 1

@@ -10,10 +10,12 @@ import numpy as np
 from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Records
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel import mechanisms
 from kalmansac.filter.kernel.bank import Bank
 from kalmansac.filter.kernel.consensus import Terms, side_cost
 from kalmansac.filter.kernel.gaussian import Belief
 from kalmansac.filter.kernel.learning import LEAST_REACH, ODDS, assess, log_labelling
+from kalmansac.filter.kernel.mechanisms import uses
 from kalmansac.filter.kernel.rows import Batch, Projection, fixes_state, project
 from kalmansac.ransac.sampling import Random
 
@@ -33,18 +35,21 @@ class Scene(NamedTuple):
     odds: Records
     random: Random
     negligible: float  # a labelling this much less likely than the best is not worth a place
+    without: int  # the mechanisms that are left out
 
 
 @kernel
-def set_scene(arena: Arena, batch: Batch, sensors: Records, scales: Records, seed: int) -> Scene:
+def set_scene(
+    arena: Arena, batch: Batch, sensors: Records, scales: Records, seed: int, without: int
+) -> Scene:
     odds, random = zeros(arena, sensors.shape, ODDS), take(arena, (1,), np.uint64)
-    assess(sensors, scales, batch, odds)
+    assess(sensors, scales, batch, uses(without, mechanisms.SIDES), odds)
     random[0] = seed
     negligible = 8.0
     for s in range(len(sensors)):
         if sensors[s].exclusive and batch.usable[s] > 1:
             negligible = 14.0  # false alarms can feed a wrong track for many scans
-    return Scene(arena, batch, sensors, odds, random, negligible)
+    return Scene(arena, batch, sensors, odds, random, negligible, without)
 
 
 @kernel
@@ -114,6 +119,7 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> Evide
             earned, fit = gates - errors + labelling - model.none, fit + gates - errors
             # Different anchors or satellites agree by a fault less readily than repeated values.
             limit = SATURATION if fixes_state(batch, s) else 2 * SATURATION
+            limit = limit if uses(scene.without, mechanisms.SATURATION) else np.inf
             kept = _saturate(earned, limit + max(gates / lines, 0.0) * min(batch.span[s], lines))
         if model.side != 0.0 or not fixes_state(batch, s):
             misplaced = _misplacement(batch, s, model, terms, seen, shares, lines)

@@ -73,7 +73,7 @@ def reading_long() -> tuple[float, ...]:
 
 
 @kernel
-def assess(sensors: Records, scales: Records, batch: Batch, odds: Records) -> None:
+def assess(sensors: Records, scales: Records, batch: Batch, sided: bool, odds: Records) -> None:
     """Write the odds for this batch. `scales` are the leader's."""
     for s in range(len(sensors)):
         rows, sensor, model = batch.usable[s], sensors[s], odds[s]
@@ -86,7 +86,7 @@ def assess(sensors: Records, scales: Records, batch: Batch, odds: Records) -> No
         model.firmness = min(firmness, _MOST_FIRMNESS * max(0.5 / model.share, 1.0))
         model.logit = math.log(model.share / (1 - model.share) / (rows if sensor.exclusive else 1))
         model.none = log_labelling(model, sensor.exclusive, rows, 0)
-        _place_outliers(sensor, batch.widest[s], math.sqrt(scales[s].variance), model)
+        _place_outliers(sensor, batch.widest[s], math.sqrt(scales[s].variance), sided, model)
 
 
 @kernel
@@ -105,7 +105,7 @@ def _log_beta(a: float, b: float) -> float:
 
 
 @kernel
-def _place_outliers(sensor: Any, dims: int, noise: float, model: Any) -> None:
+def _place_outliers(sensor: Any, dims: int, noise: float, sided: bool, model: Any) -> None:
     sure, draft = sensor.sure, sensor.draft
     reach = _reach(sure.above + sure.below, sure.nearness_above + sure.nearness_below, dims)
     # Doubtful steps may widen it, or a first guess that is far too narrow would never be mended.
@@ -115,7 +115,7 @@ def _place_outliers(sensor: Any, dims: int, noise: float, model: Any) -> None:
     model.scatter = 4 + 46 / (1 + sure.above + sure.below)
     volume = dims * math.log(model.reach * math.sqrt(math.pi)) - math.lgamma(dims / 2 + 1)
     model.room = volume / dims - math.log(2 * math.pi) / 2
-    if dims == 1:
+    if dims == 1 and sided:
         # Only a lead that chance cannot explain counts.
         outliers, lead = sure.above + sure.below, sure.above - sure.below
         skew = max(lead**2 - 4 * outliers, 0.0) / max(abs(lead) * (outliers + 2), 1.0)
@@ -138,6 +138,7 @@ def learn_outliers(
     shares: Floats,
     residual: Floats,
     distances: Floats,
+    tallied: bool,
 ) -> None:
     """Add the leader's verdicts, and its residuals in stated deviations, to the tallies."""
     for s in range(len(sensors)):
@@ -160,7 +161,7 @@ def learn_outliers(
         sensor.misses = 0 if supported else sensor.misses + 1
         usual = odds[s].share * (1 if sensor.exclusive else rows)
         sensor.faint = sensor.faint + 1 if inliers < usual / 2 else 0
-        if sensor.misses <= _TELLING_MISSES:
+        if tallied and sensor.misses <= _TELLING_MISSES:
             chances = 1 if sensor.exclusive else rows
             keep, draft = max(0.995 - chances / 1000, 0.9), sensor.draft
             draft.chances = keep * draft.chances + chances

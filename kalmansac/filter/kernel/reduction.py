@@ -30,7 +30,7 @@ _FAINT = 0.05
 
 
 @kernel
-def reduce(arena: Arena, children: Bank, leader: int, order: Ints) -> int:
+def reduce(arena: Arena, children: Bank, leader: int, single: bool, order: Ints) -> int:
     """Merge hypotheses that are alike, and drop those without a place.
 
     Lists the rest in `order`, the leader first, and returns their number.
@@ -44,7 +44,7 @@ def reduce(arena: Arena, children: Bank, leader: int, order: Ints) -> int:
             gap = _gap(children, k, c, scratch)
             if gap < least:
                 nearest, least = k, gap
-        full = taken[role] == _PLACES[role]
+        full = taken[role] == (1 if single and role == TRACK else _PLACES[role])
         if least < _ALIKE or (full and least < FAR and children.marks[nearest].role == role):
             _merge(arena, children, nearest, c)
         elif not full:

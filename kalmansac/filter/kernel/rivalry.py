@@ -10,6 +10,7 @@ import numpy as np
 from kalmansac._arena import take
 from kalmansac._arrays import Floats
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel import mechanisms
 from kalmansac.filter.kernel.bank import (
     DISPLACED,
     DROPPED,
@@ -28,6 +29,7 @@ from kalmansac.filter.kernel.claims import STALE
 from kalmansac.filter.kernel.evidence import Scene
 from kalmansac.filter.kernel.gaussian import apart, distance, log_add
 from kalmansac.filter.kernel.learning import ONE_SIDED
+from kalmansac.filter.kernel.mechanisms import uses
 from kalmansac.filter.kernel.rows import fixes_state
 
 # The most that a challenger, and a known rival, can gain on the track in one step. From
@@ -108,7 +110,7 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
     known = min(mark.own, mark.held) >= (_KNOWN if together else 1.5 * _KNOWN)
     scales = children.scales[c, mark.sensor], children.scales[leader, mark.sensor]
     tight = scales[0].variance < 4 * max(scales[1].variance, 1.0)
-    if mark.role < RIVAL and known and tight:
+    if mark.role < RIVAL and known and tight and uses(scene.without, mechanisms.RIVALS):
         mark.role, mark.weight = RIVAL, JUMP_PRIOR
     elif mark.role == RIVAL and not tight:
         mark.role = JUMP
@@ -117,7 +119,7 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
 
     if mark.role == DISPLACED and together:
         gain = own  # its support is back, whatever the leader has
-    elif held > CHANCE:
+    elif held > CHANCE and uses(scene.without, mechanisms.SATURATION):
         gain = min(gain, CHANCE - held)  # a track with support is never outvoted
     elif mark.inliers == 0:
         gain = min(gain, 0.0)
@@ -127,12 +129,12 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
         # Reflections last, and agree on false places. What refutes a track is a row too short.
         gain = min(gain, _RIVAL_GAIN / 2 + children.marks[leader].misplacement / 2)
     mark.weight += min(gain, _MOST_GAIN) + behind
-    if mark.role != NOISE and _vetoed(scene, mark):
+    if mark.role != NOISE and uses(scene.without, mechanisms.WITNESSES) and _vetoed(scene, mark):
         mark.weight = min(mark.weight, _VETOED_WEIGHT)
 
     if mark.role == DISPLACED:
         mark.weight = max(mark.weight, _DISPLACED_WEIGHT)
-        expired = mark.age > _DISPLACED_STEPS
+        expired = mark.age > _DISPLACED_STEPS * uses(scene.without, mechanisms.WINNING_BACK)
     elif mark.role >= JUMP:
         mark.weight = max(mark.weight, JUMP_PRIOR + behind)
         crowd = held > CHANCE and least_group(scene, mark.sensor) > 1

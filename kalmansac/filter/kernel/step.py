@@ -10,13 +10,14 @@ import numpy as np
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import kernel, uncounted_entry
-from kalmansac.filter.kernel import challengers
+from kalmansac.filter.kernel import challengers, mechanisms
 from kalmansac.filter.kernel.bank import RIVAL, TRACK, Bank, append, belief, heaviest, take_bank
 from kalmansac.filter.kernel.branching import MOST_CHILDREN, THOROUGH, branch
 from kalmansac.filter.kernel.claims import share_out
 from kalmansac.filter.kernel.evidence import Scene, set_scene, tail, vantage
 from kalmansac.filter.kernel.gaussian import log_add, propagate, square
 from kalmansac.filter.kernel.learning import learn_outliers
+from kalmansac.filter.kernel.mechanisms import uses
 from kalmansac.filter.kernel.memory import Memory, open_memory, take_memory
 from kalmansac.filter.kernel.reduction import reduce, summarise
 from kalmansac.filter.kernel.rivalry import contest, dismiss_twins, succeed, track_evidence
@@ -51,7 +52,7 @@ def step(
     sensor: Ints,
     hint: Floats,
     seed: int,
-    reacquire: bool,
+    without: int,
     x: Floats,
     P: Floats,
     inliers: Mask,
@@ -67,7 +68,7 @@ def step(
     rewind(arena, 0)
     old = open_memory(arena, block)
     batch = whiten(arena, z, H, std, favour, sensor, len(old.sensors))
-    scene = set_scene(arena, batch, old.sensors, old.bank.scales[0], seed)
+    scene = set_scene(arena, batch, old.sensors, old.bank.scales[0], seed, without)
     count, rows, usable = len(old.bank.means), len(inliers), 0
     for s in range(len(scene.sensors)):
         usable += scene.batch.usable[s]
@@ -87,20 +88,13 @@ def step(
     used, m = arena.used[0], min(trouble.origin, len(F) - 1)
     for turn in range(_NEWCOMERS):
         p, effort = parents.size[0], THOROUGH
-        if turn == 0 and reacquire and trouble.sensor >= 0:
+        if turn == 0 and uses(without, mechanisms.JUMPS) and trouble.sensor >= 0:
             effort = challengers.jump(scene, trouble, hint, F[m], parents, children)
-        elif turn == 1 and reacquire and trouble.weak:
-            challengers.swerve(
-                scene,
-                trouble,
-                F[m],
-                noise[m],
-                parents,
-                children,
-            )
-        elif turn == 2 and trouble.weak:
+        elif turn == 1 and uses(without, mechanisms.SWERVES) and trouble.weak:
+            challengers.swerve(scene, trouble, F[m], noise[m], parents, children)
+        elif turn == 2 and uses(without, mechanisms.NOISE_CHANGES) and trouble.weak:
             challengers.noisier(scene, trouble, parents, children)
-        elif turn == 3:
+        elif turn == 3 and uses(without, mechanisms.NOISE_CHANGES):
             challengers.calmer(scene, trouble, parents)
         rewind(arena, used)
         if parents.size[0] > p:
@@ -113,7 +107,7 @@ def step(
         heir, jumped = succeed(scene, children, leader)
 
     order = take(arena, children.marks.shape, np.int64)
-    kept = reduce(arena, children, heir, order)
+    kept = reduce(arena, children, heir, not uses(without, mechanisms.HYPOTHESES), order)
     start = arena.used[0]
     new = _remember(scene, parents, children, order[:kept])
     end = arena.used[0]
@@ -221,5 +215,13 @@ def _learn(scene: Scene, new: Memory, jumped: bool) -> float:
                 thinning += tail(error / scene.odds[batch.sensor[i]].reach ** 2, batch.dims[i])
     for s in range(len(new.sensors) if jumped else 0):
         new.sensors[s].draft = new.sensors[s].sure
-    learn_outliers(new.sensors, scene.odds, batch, shares, seen.residual, distances)
+    learn_outliers(
+        new.sensors,
+        scene.odds,
+        batch,
+        shares,
+        seen.residual,
+        distances,
+        uses(scene.without, mechanisms.LEARNED_OUTLIERS),
+    )
     return thinning

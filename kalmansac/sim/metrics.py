@@ -1,0 +1,161 @@
+"""How one run went, and how sure many runs are of it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from kalmansac._arrays import Floats, Mask
+from kalmansac._calculus import turns, wrap
+from kalmansac.sim.estimators import ESTIMATORS, oracle
+from kalmansac.sim.scene import Scene
+
+LEVELS = (50, 80, 95, 99)  # per cent
+_GRACE = 5  # steps after a shock, in which no filter can know of it
+_FAR = 5.0  # times the oracle's RMSE
+_BACK = 3  # steps in a row that are not far
+_MEDIANS = ("rmse", "ratio", "nees", "step_us")
+_MEANS = (*(f"coverage_{level}" for level in LEVELS), "precision", "recall", "recovery")
+
+
+class Path(NamedTuple):
+    """Of the position alone."""
+
+    errors: Floats
+    P: Floats | None
+    inliers: Mask | None
+    seconds: float
+
+    @property
+    def distances(self) -> Floats:
+        return np.nan_to_num(np.linalg.norm(self.errors, axis=1), nan=1e100, posinf=1e100)
+
+
+class Judge:
+    """Runs estimators on one scene, and measures them against its oracle."""
+
+    def __init__(self, scene: Scene, lateness: float = math.inf) -> None:
+        self.scene, records, states = scene, scene.delivered(lateness), scene.motion.states
+        self._steps, self._labels = (
+            scene.steps(records),
+            np.concatenate([r.labels for r in records]),
+        )
+        self.columns = [states.index(name) for name in scene.motion.positions or states]
+        self._scored = np.ones(len(scene.times), bool)
+        for step in scene.shocks:
+            self._scored[step : step + _GRACE] = False
+        self.oracle = self._gather(lambda: oracle(scene, records))
+
+    def follow(self, estimator: Callable[..., Any], **settings: Any) -> Path:
+        scene = self.scene
+        given = scene.motion, scene.x0.copy(), scene.P0.copy(), list(self._steps)
+        return self._gather(lambda: estimator(*given, **settings))
+
+    def measure(self, path: Path) -> dict[str, float]:
+        rmse, limit = self._rmse(path), self._rmse(self.oracle)
+        far = path.distances > _FAR * limit
+        found = {"rmse": rmse, "ratio": rmse / limit if limit else math.nan}
+        found |= {
+            "lost": float(far[-max(len(far) // 10, 1) :].mean() > 0.5),
+            "recovery": self._recovery(far),
+        }
+        if path.P is not None and np.isfinite(path.P).all():
+            errors, inverse = (
+                path.errors[self._scored],
+                np.linalg.pinv(path.P[self._scored], hermitian=True),
+            )
+            squares, dims = np.einsum("ka,kab,kb->k", errors, inverse, errors), len(self.columns)
+            found["nees"] = squares.mean() / dims
+            found |= {
+                f"coverage_{p}": np.mean(squares < stats.chi2.ppf(p / 100, dims)) for p in LEVELS
+            }
+        if path.inliers is not None:
+            caught = np.sum(~path.inliers & ~self._labels)
+            counts = {"precision": np.sum(~path.inliers), "recall": np.sum(~self._labels)}
+            found |= {name: caught / count for name, count in counts.items() if count}
+        return {name: float(value) for name, value in found.items()} | {
+            "step_us": 1e6 * path.seconds / len(far)
+        }
+
+    def _gather(self, start: Callable[[], Iterable[Any]]) -> Path:
+        began, scene = time.process_time(), self.scene
+        # Copied, since a filter of the user's may go on changing them in place.
+        results = [[None if a is None else np.array(a) for a in result] for result in start()]
+        seconds = time.process_time() - began
+        if len(results) != len(scene.times) or {len(result) for result in results} != {3}:
+            raise ValueError(
+                f"an estimator must yield (x, P, inliers) for each of the {len(scene.times)} steps"
+            )
+        x, P, inliers = zip(*results, strict=True)
+        errors = np.reshape(x, scene.truth.shape) - scene.truth
+        errors = wrap(errors, turns(scene.motion.states, scene.motion.angles))[:, self.columns]
+        own = None if P[0] is None else np.array(P)[:, self.columns][:, :, self.columns]
+        verdicts = None if inliers[0] is None else np.concatenate(inliers).astype(bool)
+        if verdicts is not None and verdicts.shape != self._labels.shape:
+            raise ValueError("an estimator must yield a verdict for each row, or None")
+        return Path(errors, own, verdicts, seconds)
+
+    def _rmse(self, path: Path) -> float:
+        return float(np.sqrt(np.mean(path.distances[self._scored].clip(max=1e100) ** 2)))
+
+    def _recovery(self, far: Mask) -> float:
+        """The mean time from a shock, or the end of a spell, until it is back or the next comes."""
+        times, spans = self.scene.times, []
+        events = sorted(
+            {*self.scene.shocks} or {*np.searchsorted(times, self.scene.endings).tolist()}
+        )
+        back = np.convolve(far, np.ones(_BACK))[_BACK - 1 :] == 0
+        for first, last in itertools.pairwise([*events, len(times) - 1]):
+            # A manoeuvre takes a few steps to show, so it counts from the last time lost in those.
+            early = np.flatnonzero(far[first : min(first + _GRACE, last)])
+            since = first + (early[-1] if len(early) else 0)
+            spans.append(times[since + np.append(back[since:last], True).argmax()] - times[first])
+        return float(np.mean(spans)) if spans else math.nan
+
+
+def evaluate(
+    scene: Scene,
+    estimator: str | Callable[..., Any] = "kalmansac",
+    *,
+    lateness: float = math.inf,
+    **settings: Any,
+) -> dict[str, float]:
+    """The metrics of one run. `estimator` is a name in `ESTIMATORS`, or a function like them."""
+    judge = Judge(scene, lateness)
+    if isinstance(estimator, str):
+        if estimator not in ESTIMATORS:
+            raise ValueError(f"estimator must be a function or one of {list(ESTIMATORS)}")
+        grid = ESTIMATORS[estimator].choices
+        middle = {
+            key: values[len(values) // 2] for key, values in grid.items() if key != "q_factor"
+        }
+        estimator, settings = ESTIMATORS[estimator].run, middle | settings
+    return judge.measure(judge.follow(estimator, **settings))
+
+
+def summarise(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """A row for each group and metric, with a 95% interval: a bootstrap, or Wilson's."""
+    rows = []
+    for group, own in runs.groupby(keys, sort=False, dropna=False):
+        for metric in (name for name in (*_MEDIANS, *_MEANS, "lost") if name in own):
+            if len(values := own[metric].dropna().to_numpy()):
+                rows.append((*group, metric, *_estimate(metric, values), len(values)))
+    return pd.DataFrame(rows, columns=[*keys, "metric", "value", "low", "high", "runs"])
+
+
+def _estimate(metric: str, values: Floats) -> tuple[float, float, float]:
+    if metric == "lost":
+        interval = stats.binomtest(int(values.sum()), len(values)).proportion_ci(method="wilson")
+        return values.mean(), interval.low, interval.high
+    centre: Any = np.median if metric in _MEDIANS else np.mean
+    rng = np.random.default_rng(0)
+    again = [centre(rng.choice(values, (100, len(values))), axis=1) for _ in range(10)]
+    low, high = np.quantile(again, [0.025, 0.975])
+    return centre(values), low, high

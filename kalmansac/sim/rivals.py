@@ -1,0 +1,202 @@
+"""What users run instead: FilterPy's filter, with each of the usual rules for weighing its rows.
+
+Nonlinear sensors are linearised about the prediction, and again about the update.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from filterpy import kalman
+from scipy.stats import chi2
+
+from kalmansac._arrays import Floats, Mask
+from kalmansac.filter.channels import Channel, Part, stack
+from kalmansac.filter.tracker import Message
+from kalmansac.motion import Control, Motion
+
+Steps = Iterable[Sequence[Message]]
+Result = tuple[Floats, Floats, Mask]
+_REWEIGHTINGS = 5
+
+
+class View(NamedTuple):
+    """A step's prediction, and its rows in units of their noise."""
+
+    x: Floats
+    P: Floats
+    errors: Floats  # (rows, d), at x
+    H: Floats  # (rows, d, n)
+
+    def spread(self) -> Floats:
+        return self.H @ self.P @ self.H.mT + np.eye(self.errors.shape[1])
+
+    def surprise(self) -> Floats:
+        """Each row's squared Mahalanobis distance."""
+        return (self.errors * np.linalg.solve(self.spread(), self.errors[..., None])[..., 0]).sum(1)
+
+    def misfit(self, x: Floats) -> Floats:
+        return ((self.errors - self.H @ (x - self.x)) ** 2).sum(axis=1)
+
+    def update(self, weights: Any) -> Result:
+        """The rows are first reduced to as many as there are states, which suits FilterPy best."""
+        lines = np.concatenate([self.H, self.errors[..., None]], axis=2)
+        lines = (np.sqrt(weights, dtype=float)[:, None, None] * lines).reshape(-1, len(self.x) + 1)
+        lines = np.asarray(np.linalg.qr(lines, mode="r"))[: len(self.x)]
+        shift, P = kalman.update(
+            np.zeros(len(self.x)), self.P, lines[:, -1], np.eye(len(lines)), lines[:, :-1]
+        )
+        return self.x + shift, P, weights > 0.25
+
+    def widened(self, rest: Floats | float) -> View:
+        """With the observed states forgotten, and this much more variance in all."""
+        sharpness = np.abs(self.H).max(axis=(0, 1))
+        reach = np.abs(self.errors).max() / np.where(sharpness > 0, sharpness, np.inf)
+        return self._replace(P=self.P + np.diag(100 * reach**2 + rest))
+
+
+Rule = Callable[[View], Result]
+
+
+def follow(
+    motion: Motion,
+    x: Floats,
+    P: Floats,
+    steps: Steps,
+    rule: Rule,
+    kicks: dict[int, Floats] | None = None,
+) -> Iterator[Result]:
+    """`kicks` are changes of state at given steps, whose size but not direction it is told."""
+    channels, control, last = dict[Any, Channel](), np.zeros(motion.inputs), None
+    for k, messages in enumerate(steps):
+        if last is not None:
+            move = motion.transition(messages[0].t - last, control, x[None])
+            x, P = kalman.predict(x, P, move.F[0], move.noise[0] @ move.noise[0].T)
+            x = x + move.drift[0]
+        if kicks and k in kicks:
+            P = P + np.diag((kicks[k] != 0) * (kicks[k] @ kicks[k]))
+        last, parts = messages[0].t, []
+        for message in messages:
+            if isinstance(message, Control):
+                control = message.u
+            else:
+                if message.sensor not in channels:
+                    channels[message.sensor] = Channel(message.sensor, 0, motion)
+                parts.append(channels[message.sensor].check(message))
+        x, P, inliers = _fuse(x, P, parts, rule)
+        yield x, P, inliers
+
+
+def _fuse(x: Floats, P: Floats, parts: list[Part], rule: Rule) -> Result:
+    result = x, P, np.zeros(0, bool)
+    if any(len(part.z) for part in parts):
+        for _ in range(1 if all(part.channel.linear for part in parts) else 2):
+            (z,), (H,), std, *_ = stack(parts, result[0][None])
+            known = np.isfinite(z)
+            errors, slopes = (
+                np.where(known, z - H @ x, 0.0) / std,
+                known[..., None] * H / std[..., None],
+            )
+            result = rule(View(x, P, errors, np.nan_to_num(slopes)))
+    return result
+
+
+def plain() -> Rule:
+    return lambda view: view.update(np.ones(len(view.errors)))
+
+
+def gate(size: float) -> Rule:
+    """It passes all but this share of true rows."""
+    limits = chi2.isf(size, np.arange(1, 33))
+    return lambda view: view.update(view.surprise() < limits[view.errors.shape[1] - 1])
+
+
+def gate_with_reset(size: float, timeout: int) -> Rule:
+    """As autopilots do: after `timeout` steps with most rows rejected, start from the rows."""
+    gated, misses = gate(size), 0
+
+    def rule(view: View) -> Result:
+        nonlocal misses
+        result = gated(view)
+        misses = 0 if result[2].mean() > 0.2 else misses + 1
+        if misses < timeout:
+            return result
+        misses, wide = 0, view.widened(100 * view.P.diagonal())
+        if np.linalg.matrix_rank(view.H[0]) < np.count_nonzero(view.H.any(axis=(0, 1))):
+            return wide.update(np.ones(len(view.errors)))  # one range fixes nothing
+        offsets = np.abs(view.errors - np.median(view.errors, axis=0)).sum(axis=1)
+        return wide.update(np.arange(len(offsets)) == offsets.argmin())
+
+    return rule
+
+
+def huber(bend: float) -> Rule:
+    return _reweighted(lambda misfit, d: bend / np.maximum(np.sqrt(misfit), bend))
+
+
+def student(dof: float) -> Rule:
+    return _reweighted(lambda misfit, d: (dof + d) / (dof + misfit))
+
+
+def _reweighted(weigh: Callable[[Floats, int], Floats]) -> Rule:
+    def rule(view: View) -> Result:
+        x, d, prior = view.x, view.errors.shape[1], np.linalg.pinv(view.P, hermitian=True)
+        for _ in range(_REWEIGHTINGS):
+            weights = weigh(view.misfit(x), d)
+            pulled = (weights[:, None, None] * view.H).reshape(-1, len(x)).T
+            information = prior + pulled @ view.H.reshape(-1, len(x))
+            x = view.x + np.linalg.lstsq(information, pulled @ view.errors.ravel())[0]
+        return view.update(weigh(view.misfit(x), d))
+
+    return rule
+
+
+def wolf(scale: float) -> Rule:
+    """The weighted-likelihood filter, with the inverse multiquadric of each row's innovation."""
+    return lambda view: view.update(1 / (1 + view.misfit(view.x) / scale**2))
+
+
+def pda(density: float, detection: float = 0.9) -> Rule:
+    """At most one row is true. `density` is that of clutter, in a cell one deviation wide."""
+
+    def rule(view: View) -> Result:
+        S, d = view.spread(), view.errors.shape[1]
+        odds = np.exp(-view.surprise() / 2) / np.sqrt((2 * np.pi) ** d * np.linalg.det(S))
+        shares = detection * odds / (detection * odds.sum() + (1 - detection) * density)
+        gains = np.linalg.solve(S, view.H @ view.P).mT
+        shifts = (gains @ view.errors[..., None])[..., 0]
+        mean, learned = shares @ shifts, np.tensordot(shares, gains @ view.H @ view.P, 1)
+        P = view.P - learned + (shifts.T * shares) @ shifts - np.outer(mean, mean)
+        return view.x + mean, (P + P.T) / 2, shares > 0.5
+
+    return rule
+
+
+def batch_ransac(threshold: float, trials: int = 200) -> Rule:
+    """The largest consensus of each batch, with no regard to the prediction."""
+    rng = np.random.default_rng(0)
+
+    def rule(view: View) -> Result:
+        (rows, d), H = view.errors.shape, view.H[:, :, view.H.any(axis=(0, 1))]
+        size = -(-H.shape[2] // d)
+        if rows <= size:
+            return view.update(np.ones(rows))
+        samples = (
+            np.arange(min(rows, trials))[:, None]
+            if size == 1
+            else rng.integers(rows, size=(trials // 4, size))
+        )
+        design = H[samples].reshape(len(samples), size * d, -1)
+        normal = design.mT @ design
+        normal += 1e-9 * normal.max() * np.eye(H.shape[2])
+        shifts = np.linalg.solve(
+            normal, design.mT @ view.errors[samples].reshape(len(samples), -1, 1)
+        )
+        predicted = (shifts[..., 0] @ H.reshape(rows * d, -1).T).reshape(-1, rows, d)
+        misfits = sum((predicted[..., a] - view.errors[:, a]) ** 2 for a in range(d))
+        best = misfits[np.minimum(misfits, threshold**2).sum(axis=1).argmin()]  # type: ignore[index]
+        return view.update(best < threshold**2)
+
+    return rule

@@ -1,0 +1,173 @@
+"""Run a study: tune each estimator on seeds of its own, then measure all on the same scenes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sys
+from concurrent.futures import BrokenExecutor, Executor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from kalmansac._files import all_or_none
+from kalmansac.filter.warming import precompile
+from kalmansac.io.output import write_table
+from kalmansac.sim import report, workers
+from kalmansac.sim.journal import Journal
+from kalmansac.sim.metrics import Judge, summarise
+from kalmansac.sim.study import Point, Study, estimator, lateness, read_study
+
+_FIRST_TUNING_SEED = 2**32
+
+Entrant = tuple[str, dict[str, Any]]  # an estimator's name and its settings
+
+
+class Job(NamedTuple):
+    """Runs that share a scene."""
+
+    point: Point
+    seed: int
+    entrants: dict[str, Entrant]  # by each run's key
+
+
+def run_study(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    processes: int | None = None,
+    scheduler: str | None = None,
+    quick: bool = False,
+) -> pd.DataFrame:
+    """Write `runs.csv`, `summary.csv` and `report.html` in the folder `out`, and return the runs.
+
+    It uses every core, or so many `processes`, or the Dask `scheduler` at this address. Runs that
+    `out` already holds are not repeated. `quick` tries a little of each scene.
+    """
+    study, out = read_study(Path(path), quick), Path(out)
+    out.mkdir(parents=True, exist_ok=True)
+    journal = Journal(out / "journal.jsonl")
+    precompile()
+    with workers.executor(processes, scheduler) as pool:
+        grids = {name: estimator(name, study.folder).grid() for name in study.estimators}
+        grids = {
+            name: grid[:: len(grid) // 2 + 1] if quick else grid for name, grid in grids.items()
+        }
+        tried = [
+            (name, settings) for name, grid in grids.items() if len(grid) > 1 for settings in grid
+        ]
+        seeds = range(_FIRST_TUNING_SEED, _FIRST_TUNING_SEED + study.tuning_seeds)
+        _finish(
+            "tuning", [_job(study, p, s, tried) for p in study.points for s in seeds], pool, journal
+        )
+        jobs = []
+        for point in study.points:
+            best = [
+                (name, _best(study, point, seeds, name, grid, journal))
+                for name, grid in grids.items()
+            ]
+            jobs += [
+                _job(study, point, seed, [*best, ("oracle", {})]) for seed in range(study.seeds)
+            ]
+        _finish("running", jobs, pool, journal)
+    runs = _table(study, jobs, journal)
+    summary = summarise(runs, ["case", *study.swept, "estimator"])
+    paths = [out / name for name in ("runs.csv", "summary.csv", "report.html", "overview.png")]
+    with all_or_none(paths) as drafts:
+        write_table(runs, paths[0], drafts[paths[0]])
+        write_table(summary, paths[1], drafts[paths[1]])
+        report.write(study, runs, summary, drafts[paths[2]], drafts[paths[3]])
+    return runs
+
+
+def _job(study: Study, point: Point, seed: int, entrants: list[Entrant]) -> Job:
+    scene = json.dumps([study.version, point.scene, seed], default=str)
+    keys = (hashlib.sha256((scene + json.dumps(e)).encode()).hexdigest()[:24] for e in entrants)
+    return Job(point, seed, dict(zip(keys, entrants, strict=True)))
+
+
+def _finish(phase: str, jobs: list[Job], pool: Executor, journal: Journal) -> None:
+    left = [
+        job._replace(entrants={k: e for k, e in job.entrants.items() if k not in journal.results})
+        for job in jobs
+    ]
+    total, to_do = (sum(len(job.entrants) for job in some) for some in (jobs, left))
+    with tqdm(
+        None,
+        phase,
+        total,
+        initial=total - to_do,
+        unit=" runs",
+        mininterval=0.5 if sys.stderr.isatty() else 15,
+        disable=not to_do,
+    ) as bar:
+        for job, future in workers.completed(pool, _perform, (job for job in left if job.entrants)):
+            try:
+                journal.add(future.result())
+            except BrokenExecutor:
+                raise OSError("a worker process died; run this again to go on") from None
+            except OSError:
+                raise
+            except Exception as error:  # in its scene, or a cluster gave up on it
+                journal.add(dict.fromkeys(job.entrants, _failure(error)))
+            bar.update(len(job.entrants))
+
+
+def _perform(job: Job) -> dict[str, dict[str, Any]]:
+    """On a worker. Only the metrics come back, never a track."""
+    precompile()
+    judge, results = Judge(job.point.build(job.seed), lateness(job.point)), {}
+    for key, (name, settings) in job.entrants.items():
+        try:
+            with np.errstate(all="ignore"):  # a rival that diverges is a result
+                run = None if name == "oracle" else estimator(name, job.point.folder).run
+                results[key] = judge.measure(judge.follow(run, **settings) if run else judge.oracle)
+        except Exception as error:
+            results[key] = _failure(error)
+    return results
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    return {"error": f"{type(error).__name__}: {error}"[:500]}
+
+
+def _best(
+    study: Study,
+    point: Point,
+    seeds: range,
+    name: str,
+    grid: list[dict[str, Any]],
+    journal: Journal,
+) -> dict[str, Any]:
+    def cost(settings: dict[str, Any]) -> float:
+        keys = (
+            key for seed in seeds for key in _job(study, point, seed, [(name, settings)]).entrants
+        )
+        return sum(np.log(journal.results[key].get("rmse", np.inf) + 1e-300) for key in keys)
+
+    return min(grid, key=cost) if len(grid) > 1 else grid[0]
+
+
+def _table(study: Study, jobs: list[Job], journal: Journal) -> pd.DataFrame:
+    rows = [
+        {
+            "case": job.point.case,
+            **{name: _cell(job.point.values.get(name)) for name in study.swept},
+            "estimator": name,
+            "settings": json.dumps(settings),
+            "seed": job.seed,
+            **journal.results[key],
+        }
+        for job in jobs
+        for key, (name, settings) in job.entrants.items()
+    ]
+    runs = pd.DataFrame(rows)
+    return runs.assign(error=runs.pop("error").fillna("") if "error" in runs else "")
+
+
+def _cell(value: Any) -> Any:
+    return str(value) if isinstance(value, list | dict) else value

@@ -1,0 +1,67 @@
+"""What happened, and what the sensors said of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac.filter.tracker import Message, batches
+from kalmansac.motion import Control, Motion
+from kalmansac.sensors import Reading
+
+
+class Record(NamedTuple):
+    """A reading, whose z is (rows, d), with what only the simulation knows of it."""
+
+    reading: Reading
+    labels: Mask  #: true for the rows that no fault has spoiled
+    exact: Floats  #: each row without noise or faults, as far as that is known
+    noise: float = 1.0  #: the true deviation over the stated one
+    delay: float = 0.0
+
+    def take(self, rows: Ints) -> Record:
+        """These rows, each with its own context."""
+        reading, count = self.reading, len(self.labels)
+        own = {}
+        for name, dims in ("z", 2), ("ids", 1), ("context", 1), ("favour", 1), ("std", 1), ("R", 3):
+            values = getattr(reading, name)
+            by_row = values is not None and values.ndim >= dims and len(values) == count
+            if by_row and (name != "std" or values.ndim == 2 or reading.z.shape[1] == 1):
+                own[name] = values[rows]
+        return Record(reading._replace(**own), self.labels[rows], self.exact[rows], *self[3:])
+
+    def spoiled(self, rows: Mask, z: Floats) -> Record:
+        """With these rows taken from z, and labelled as outliers."""
+        values = np.where(rows[:, None], z, self.reading.z)
+        return self._replace(reading=self.reading._replace(z=values), labels=self.labels & ~rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    motion: Motion
+    x0: Floats  #: the prior that every estimator is given
+    P0: Floats
+    times: Floats
+    truth: Floats  #: (times, states)
+    records: list[Record]
+    controls: list[Control] = field(default_factory=list)
+    shocks: dict[int, Floats] = field(default_factory=dict)  #: sudden changes of state, by step
+    endings: tuple[float, ...] = ()  #: the times at which spells of a fault end
+
+    def delivered(self, lateness: float = np.inf) -> list[Record]:
+        """In order of time, without those that came more than `lateness` after a later one."""
+        newest, kept = -np.inf, []
+        for k in np.argsort([r.reading.t + r.delay for r in self.records], kind="stable"):
+            newest = max(newest, t := self.records[k].reading.t)
+            kept += [k] if t >= newest - lateness else []
+        return [self.records[k] for k in sorted(kept)]
+
+    def steps(self, records: list[Record]) -> list[tuple[Message, ...]]:
+        """The messages of each time. A time with no reading has an empty one."""
+        heard, first = {record.reading.t for record in records}, self.records[0]
+        silence = first.take(np.arange(0)).reading
+        gaps = [silence._replace(t=t) for t in self.times.tolist() if t not in heard]
+        return list(batches([*(record.reading for record in records), *gaps, *self.controls]))

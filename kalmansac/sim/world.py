@@ -1,0 +1,173 @@
+"""Scenes from models, or from a recorded log."""
+
+from __future__ import annotations
+
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kalmansac._arrays import Floats, covariance_root, finite, shaped
+from kalmansac.filter.channels import Channel
+from kalmansac.filter.state import Status
+from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.motion import Control, Motion
+from kalmansac.sensors import Reading, Sensor
+from kalmansac.sim.faults import Fault, Shock
+from kalmansac.sim.scene import Record, Scene
+
+MOST_ROWS = 10_000_000  # in a scene
+
+
+class Rig:
+    """A sensor in a simulation, which gives `rows` readings at every so many steps.
+
+    `context` is the rest of its `reading`, such as `anchors`: arrays, or functions of the time and
+    the true state. `noise` multiplies the deviation that the sensor states.
+    """
+
+    def __init__(
+        self,
+        sensor: Sensor,
+        rows: int | None = None,
+        *,
+        every: int = 1,
+        noise: float = 1.0,
+        **context: Any,
+    ) -> None:
+        if not (isinstance(every, int) and every >= 1 and noise > 0):
+            raise ValueError(
+                f"every must be a positive integer, and noise positive: {every}, {noise}"
+            )
+        if rows is not None and not (isinstance(rows, int) and rows >= 1):
+            raise ValueError(f"rows must be a positive integer, got {rows!r}")
+        self.sensor, self.rows, self.every, self.noise = sensor, rows, every, noise
+        self.context = context
+
+    def records(
+        self, motion: Motion, times: Floats, truth: Floats, rng: np.random.Generator
+    ) -> Iterator[Record]:
+        channel, blank = Channel(self.sensor, 0, motion), None
+        own, biases = np.split(channel.columns, [len(channel.names)])
+        for t, x in zip(times[:: self.every].tolist(), truth[:: self.every], strict=True):
+            if blank is None or any(map(callable, self.context.values())):
+                given = {key: v(t, x) if callable(v) else v for key, v in self.context.items()}
+                blank = self._blank(channel, given)
+                std = channel.check(blank).std * self.noise
+            exact = self.sensor.predict(x[None, own], blank.context, channel.names)[0][0]
+            exact = np.broadcast_to(exact + (x[biases] if len(biases) else 0.0), blank.z.shape)
+            yield Record(
+                blank._replace(t=t, z=rng.normal(exact, std)),
+                np.ones(len(exact), bool),
+                exact,
+                self.noise,
+            )
+
+    def _blank(self, channel: Channel, context: dict[str, Any]) -> Reading:
+        """A reading of zeros, with rows as long as the sensor takes."""
+        listed = (len(v) for v in context.values() if np.ndim(v) and not isinstance(v, str))
+        rows, errors = self.rows or next(listed, 1), []
+        for width in range(1, len(channel.columns) + np.size(self.sensor.std) + 8):
+            try:
+                channel.check(reading := self.sensor.reading(0, np.zeros((rows, width)), **context))
+                return reading
+            except ValueError as error:
+                errors.append(error)
+        raise errors[np.size(self.sensor.std) - 1]
+
+
+def simulate(
+    motion: Motion,
+    rigs: Sequence[Rig],
+    faults: Iterable[Fault | Shock] = (),
+    *,
+    steps: int = 200,
+    dt: float = 1.0,
+    x0: ArrayLike | None = None,
+    P0: ArrayLike = 1.0,
+    control: ArrayLike | Callable[[float], ArrayLike] | None = None,
+    seed: int = 0,
+) -> Scene:
+    """A path drawn from the motion, starting near `x0`, and its readings with faults.
+
+    The path's noise, each sensor's and each fault's have random numbers of their own, so changing
+    one fault changes nothing else.
+    """
+    if not (isinstance(steps, int) and steps >= 2 and dt > 0 and rigs):
+        raise ValueError("a scene needs a sensor, two or more steps, and a positive dt")
+    if steps * sum(rig.rows or 1 for rig in rigs) > MOST_ROWS:
+        raise ValueError(f"a scene holds at most {MOST_ROWS:,} rows")
+    n, seeded = len(motion.states), list(_seeded(faults, seed))
+    times: Floats = np.arange(steps, dtype=np.float64) * float(dt)
+    x0, root = (
+        np.zeros(n) if x0 is None else shaped("x0", finite("x0", x0), (n,)),
+        covariance_root("P0", P0, n),
+    )
+    inputs: list[Any] = [control(t) if callable(control) else control for t in times]
+    controls = [] if control is None else list(map(motion.control, times, inputs))
+    shocks: dict[int, Floats] = {}
+    for fault, rng in seeded:
+        for step, change in fault.changes(motion, times, rng) if isinstance(fault, Shock) else ():
+            shocks[step] = shocks.get(step, 0.0) + change
+    rng = _generator(seed, "path")
+    truth = [x0 + root @ rng.normal(size=n)]
+    for k in range(1, steps):
+        u = controls[k - 1].u if controls else np.zeros(motion.inputs)
+        move = motion.transition(dt, u, truth[-1][None])
+        noise = move.noise[0] @ rng.normal(size=move.noise.shape[2])
+        truth.append(move.apply(truth[-1][None])[0] + noise + shocks.get(k, 0.0))
+    records = [
+        record
+        for number, rig in enumerate(rigs)
+        for record in rig.records(motion, times, np.array(truth), _generator(seed, f"rig {number}"))
+    ]
+    records.sort(key=lambda record: record.reading.t)
+    scene = Scene(motion, x0, root @ root.T, times, np.array(truth), records, controls, shocks)
+    return _spoil(scene, [(fault, rng) for fault, rng in seeded if isinstance(fault, Fault)])
+
+
+def inject(
+    motion: Motion, messages: Iterable[Message], faults: Iterable[Fault] = (), *, seed: int = 0
+) -> Scene:
+    """A recorded log with faults added. Its truth is the smoothed track of the log as it was."""
+    messages, faults = sorted(messages, key=lambda message: message.t), list(faults)
+    if shocks := [fault for fault in faults if isinstance(fault, Shock)]:
+        raise ValueError(
+            f"{type(shocks[0]).__name__} changes the path, which a recording has fixed"
+        )
+    track = KalmanSAC(motion).run(messages).smooth()
+    if not (track.status == Status.TRACKING).any():
+        raise ValueError("the log never fixes the state")
+    records, first = [], 0
+    for reading in (message for message in messages if isinstance(message, Reading)):
+        z = Channel(reading.sensor, 0, motion).check(reading).z
+        labels, first = track.inliers[first : first + len(z)], first + len(z)
+        records.append(Record(reading._replace(z=z), labels, z))
+    controls = [message for message in messages if isinstance(message, Control)]
+    scene = Scene(motion, track.x[0], 25 * track.P[0], track.t, track.x, records, controls)
+    return _spoil(scene, list(_seeded(faults, seed)))
+
+
+def _spoil(scene: Scene, faults: list[tuple[Any, np.random.Generator]]) -> Scene:
+    records, endings = scene.records, list[float]()
+    for fault, rng in faults:
+        records = fault.spoil(records, scene.times[0], rng)
+        endings += fault.endings(scene.times[0], scene.times[-1])
+    return replace(scene, records=records, endings=tuple(sorted(set(endings))))
+
+
+def _seeded(faults: Iterable[Any], seed: int) -> Iterator[tuple[Any, np.random.Generator]]:
+    seen = Counter[str]()
+    for fault in faults:
+        if not isinstance(fault, Fault | Shock):
+            raise TypeError(f"expected a fault from kalmansac.sim.faults, got {fault!r}")
+        seen[kind := type(fault).__name__] += 1
+        yield fault, _generator(seed, f"{kind} {seen[kind]}")
+
+
+def _generator(seed: int, purpose: str) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode())])
