@@ -28,6 +28,9 @@ def test_page(page):
         exec(code, names)
     for command in re.findall(r"^kalmansac ((?:track|fit \w+) examples.*)", text, re.MULTILINE):
         assert main(shlex.split(command, comments=True)) == 0
+    for study in re.findall(r"```toml\n(title.*?)```", text, re.DOTALL):
+        Path("study.toml").write_text(study)
+        assert main(["simulate", "study.toml", "--quick"]) == 0
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists()
 
@@ -64,6 +67,7 @@ def test_benchmarks(run):
     assert "| kidnapped | 1.0" in run("sims/accuracy.py", "1")
     assert "| 2000 | 50% |" in run("sims/speed.py", "1")
     assert "| 3 of circle" in run("sims/fitting.py", "many", "1")
+    assert "times the throughput" in run("sims/scaling.py", "2")
     assert "astream" in run("sims/streams.py", "0.002")
     assert "horizontal RMSE" in run("sims/recorded.py", "examples/drive.csv", "examples/drive.csv")
 

@@ -211,9 +211,12 @@ def noisier(scene: Scene, trouble: Trouble, parents: Bank, children: Bank) -> No
 
 @kernel
 def calmer(scene: Scene, trouble: Trouble, parents: Bank) -> None:
-    """A sensor that had become noisy has recovered."""
+    """A sensor that had become noisy has recovered, or its noise was two groups drifting apart."""
     for s in range(len(scene.sensors)):
-        if _sparse(scene, s) and parents.scales[trouble.origin, s].variance > 4:
+        variance = parents.scales[trouble.origin, s].variance
+        split = variance > 2 and scene.batch.usable[s] > 0 and fixes_state(scene.batch, s)
+        split = split and not random_below(scene.random, _SCOUTING_PERIOD)
+        if variance > 4 if _sparse(scene, s) else split:
             scale = parents.scales[_recruit(scene, trouble, NOISE, s, _CALM_PRIOR, parents), s]
             scale.variance, scale.dof = max(scale.variance / _NOISE_STEP, 1.0), FIRST_DOF
             return

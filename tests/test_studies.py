@@ -1,0 +1,154 @@
+"""`kalmansac simulate`, on local processes and on a real Dask cluster on loopback."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from test_cli import in_empty_folder, positions  # noqa: F401
+from test_live import eventually
+
+from kalmansac.cli import main
+
+STUDY = """
+title = "<script>$x$</script>"
+seeds = 12
+tuning_seeds = 1
+steps = 30
+estimators = ["kalmansac", "plain"]
+motion = { model = "ConstantVelocity", dims = 2, q = 1.0 }
+sensors.camera = { model = "Position", std = 1.0, rows = 5 }
+faults.clutter.model = "Clutter"
+sweep.faults.clutter.share = [0.1, 0.5]
+"""
+MINE = """
+import time
+import kalmansac as ks
+
+def smooth(motion, x0, P0, steps, gain=1):
+    time.sleep(0.1)
+    x = x0
+    for (reading,) in steps:
+        x[:2] += gain * (reading.z.mean(axis=0) - x[:2])
+        yield x, None, None
+
+smooth.choices = {"gain": [0.001, 0.9]}
+
+def fragile(motion, x0, P0, steps):
+    if steps[0][0].z[0, 0] > 0:
+        raise RuntimeError("<b>too far east")
+    return smooth(motion, x0, P0, steps)
+"""
+
+
+def study(text=STUDY, *options, out="out", status=0):
+    Path("study.toml").write_text(text)
+    assert main(["simulate", "study.toml", "-o", out, *options]) == status
+    return results(out)
+
+
+def results(out):
+    return pd.read_csv(f"{out}/runs.csv").drop(columns="step_us")
+
+
+def journal(out):
+    return [json.loads(line)["key"] for line in Path(out, "journal.jsonl").read_text().splitlines()]
+
+
+def with_mine(module, function):
+    Path(f"{module}.py").write_text(MINE)
+    return STUDY.replace('"plain"', f'"{module}:{function}"')
+
+
+def test_any_number_of_workers_and_any_interruption_give_the_same_results():
+    one = study(STUDY, "--workers", "1", out="one")
+    assert len(one) == 2 * 12 * 3
+    lines = Path("one/journal.jsonl").read_text().splitlines()
+    Path("two").mkdir()
+    Path("two/journal.jsonl").write_text("\n".join(lines[:41])[:-9])
+    assert study(STUDY, "--workers", "2", out="two").equals(one)
+    assert len(Path("two/journal.jsonl").read_text().splitlines()) == len(lines) + 1
+    page = Path("one/report.html").read_text()
+    assert page.count('src="data:image/png') == page.count("src=") == 4
+    assert "<script" not in page
+
+
+def test_a_users_estimator_is_tuned_and_its_failures_are_reported(capsys):
+    runs = study(with_mine("mine", "fragile").replace('"kalmansac"', '"mine:smooth"'), status=1)
+    failed = runs[runs.error.notna()]
+    assert len(runs) == 72 and 0 < len(failed) < 24
+    assert f"{len(failed)} runs failed" in capsys.readouterr().err
+    assert "&lt;b&gt;too far east" in Path("out/report.html").read_text()
+    assert set(runs.settings[runs.estimator == "mine:smooth"]) == {'{"gain": 0.9}'}
+
+
+def test_dask_gives_the_same_results_though_a_worker_is_killed():
+    local = study(text := with_mine("yours", "smooth"), out="local")
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    common = ["--scheduler-file", "cluster.json", "--host", "127.0.0.1", "--no-dashboard"]
+    common += ["--dashboard-address", "127.0.0.1:0"]
+    dask = [sys.executable, "-m", "dask"]
+    processes = [subprocess.Popen([*dask, "scheduler", "--port", "0", *common], **quiet)]
+    try:
+        for _ in range(2):
+            processes.append(
+                subprocess.Popen(
+                    [*dask, "worker", "--no-nanny", "--nthreads", "1", *common], **quiet
+                )
+            )
+        eventually(lambda: Path("cluster.json").read_text().rstrip().endswith("}"))
+        address = json.loads(Path("cluster.json").read_text())["address"]
+        Path("study.toml").write_text(text)
+        command = ["simulate", "study.toml", "-o", "out", "--scheduler", address]
+        processes.append(
+            coordinator := subprocess.Popen([sys.executable, "-m", "kalmansac", *command])
+        )
+        eventually(lambda: Path("out/journal.jsonl").read_text().count("\n") > 15)
+        processes[1].kill()
+        assert len(journal("out")) < 70
+        assert coordinator.wait(120) == 0
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert results("out").equals(local)
+    assert sorted(journal("out")) == sorted(journal("local"))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[1].glob("sims/*.toml")), ids=lambda p: p.stem
+)
+def test_the_quick_form_of_each_study(path):
+    assert main(["simulate", str(path), "--quick"]) == 0
+    assert results(f"out/{path.stem}-quick").rmse.notna().all()
+
+
+def test_a_recorded_log_as_the_scene():
+    positions().to_csv("log.csv", index=False)
+    ratios = study('log = "log.csv"\n' + STUDY, "--quick").groupby("estimator").ratio.median()
+    assert ratios["kalmansac"] < ratios["plain"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seeds = 12", "seed = 12", "did you mean 'seeds'?"),
+        ("seeds = 12", "seeds = 99999999", "at most 1,000,000 runs"),
+        ("clutter.share", "clutter.shares", "faults.clutter: unknown key 'shares'"),
+        ("clutter.share", "cluter.share", "faults.cluter: 'model' is missing"),
+        ("[0.1, 0.5]", "[0.1, 5]", "share must be a number from 0 to 1"),
+        ("[0.1, 0.5]", "0.1", "must be a list"),
+        ('"plain"', '"plane"', "did you mean 'plain'?"),
+        ('"plain"', '"absent:run"', "cannot load 'absent:run'"),
+        ("std = 1.0, ", "", "sensors.camera: 'std' is missing"),
+        ('"Position"', '"Range"', "anchors"),
+    ],
+)
+def test_mistakes_show_before_any_run(old, new, message, capsys):
+    Path("study.toml").write_text(STUDY.replace(old, new))
+    assert main(["simulate", "study.toml"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not Path("out").exists()
