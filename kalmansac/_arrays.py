@@ -15,10 +15,13 @@ Records = NDArray[Any]
 Seed = int | np.random.Generator | None
 
 _NUMPY_TIMES = (np.datetime64, np.timedelta64)
+_FLOAT = np.dtype(np.float64)
 
 
 def floats(name: str, value: ArrayLike) -> Floats:
     """A private, contiguous copy, in which masked entries are NaN."""
+    if type(value) is np.ndarray and value.dtype is _FLOAT:
+        return value.copy()
     try:
         if isinstance(value, np.ma.MaskedArray):
             value = np.ma.filled(value.astype(np.float64), np.nan)
@@ -42,6 +45,8 @@ def shaped(name: str, array: Floats, shape: tuple[int, ...]) -> Floats:
 
 
 def timestamp(name: str, value: float) -> float:
+    if type(value) is float and math.isfinite(value):
+        return value
     try:
         # NumPy would turn its own times into a count of whatever unit they have.
         time = math.nan if isinstance(value, _NUMPY_TIMES) else float(value)
@@ -53,7 +58,7 @@ def timestamp(name: str, value: float) -> float:
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
-    array.setflags(write=False)
+    array.setflags(False)  # type: ignore[call-arg]  # the keyword takes twice as long
     return array
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import inspect
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -13,17 +14,22 @@ from numba import njit, types
 from numba.core import event
 from numba.extending import overload_method, register_jitable
 
+from kalmansac._linking import EntryCompiler, KernelCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
 # Full fastmath would delete the checks for NaN.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
+_KERNEL = _OPTIONS | {"pipeline_class": KernelCompiler}
 _method_names: set[str] = set()
 
 
 def _digest_of_compiled_sources() -> str:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return hashlib.sha256(b"".join(s for s in sources if b"_jit import" in s)).hexdigest()[:12]
+    return hashlib.sha256(
+        b"".join(s for s in sources if b"_jit import" in s or b"from numba" in s)
+    ).hexdigest()[:12]
 
 
 _DIGEST = _digest_of_compiled_sources()
@@ -31,7 +37,7 @@ _DIGEST = _digest_of_compiled_sources()
 
 def kernel(function: Function) -> Function:
     """Compile `function` into compiled callers; Python callers run it as it stands."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    return cast(Function, register_jitable(**_KERNEL)(function))
 
 
 def entry(function: Function) -> Function:
@@ -52,10 +58,22 @@ def _cached(function: Function, counted: bool) -> Function:
     # Numba names a cache after its function and watches that one file. With the digest in
     # the name, an edit to any compiled file, or an upgrade, starts a new cache.
     function.__qualname__ += f"_{_DIGEST}"
-    compiled = njit(nogil=True, _nrt=counted, **_OPTIONS)(function)
+    compiled = njit(nogil=True, _nrt=counted, pipeline_class=EntryCompiler, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()
+        _name_by_signature(compiled._cache._cache_file)
     return cast(Function, compiled)
+
+
+def _name_by_signature(files: Any) -> None:
+    """Numba numbers a cache's files in turn, so two processes could swap two signatures' code."""
+    save, name = files.save, files._data_name
+
+    def save_named(key: Any, data: Any) -> None:
+        files._data_name = lambda _: name(zlib.crc32(repr(key).encode()))
+        save(key, data)
+
+    files.save = save_named
 
 
 def methods(cls: Class) -> Class:
@@ -76,7 +94,7 @@ def _dispatch_by_class(name: str, signature: inspect.Signature) -> None:
         return getattr(self.instance_class, name, None)
 
     find.__signature__ = signature  # type: ignore[attr-defined]
-    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=_OPTIONS)(find)
+    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=_KERNEL)(find)
 
 
 @contextlib.contextmanager

@@ -65,7 +65,9 @@ def test_the_demo_log_is_the_simulated_one(run):
 
 def test_benchmarks(run):
     assert "| kidnapped | 1.0" in run("sims/accuracy.py", "1")
-    assert "| 2000 | 50% |" in run("sims/speed.py", "1")
+    assert "| 2000 | 50% |" in run("sims/speed.py", "steps", "1")
+    assert "| lost |" in run("sims/speed.py", "tails", "1")
+    assert "FilterPy loop" in run("sims/speed.py", "log", "500")
     assert "| 3 of circle" in run("sims/fitting.py", "many", "1")
     assert "times the throughput" in run("sims/scaling.py", "2")
     assert "astream" in run("sims/streams.py", "0.002")

@@ -63,7 +63,7 @@ def test_dropouts_delays_and_manoeuvres():
     hidden = scene(faults.Ghost(4), faults.Dropout(**SPELL))
     assert [len(record.labels) for record in hidden.records[9:11]] == [10, 4]
     delayed = scene(faults.Delay(3))
-    assert 10 < len(delayed.delivered(1)) < 35 < len(delayed.delivered())
+    assert 10 < len(delayed.delivered(1)) < 35 < len(delayed.delivered(np.inf))
     assert len(delayed.steps(delayed.delivered(1))) == 40
     turn = (scene(faults.Manoeuvre(7, [5])).truth - scene().truth)[5]
     assert (turn[:2].any(), np.linalg.norm(turn)) == (False, pytest.approx(7))
@@ -152,3 +152,13 @@ def test_intervals_hold_the_truth_about_95_times_in_100():
         .between(0.89, 0.99)
         .all()
     )
+
+
+def test_an_estimator_cannot_change_the_readings():
+    def meddler(motion, x0, P0, steps):
+        steps[0][0].z[:] = 0
+
+    with pytest.raises(ValueError, match="read-only"):
+        sim.evaluate(scene(faults.Clutter(0.5)), meddler)
+    with pytest.raises(ValueError, match="at must lie"):
+        scene(faults.Kidnap(5, [100]))

@@ -25,7 +25,7 @@ sweep.faults.clutter.share = [0.1, 0.5]
 """
 MINE = """
 import time
-import kalmansac as ks
+import numpy as np
 
 def smooth(motion, x0, P0, steps, gain=1):
     time.sleep(0.1)
@@ -34,7 +34,7 @@ def smooth(motion, x0, P0, steps, gain=1):
         x[:2] += gain * (reading.z.mean(axis=0) - x[:2])
         yield x, None, None
 
-smooth.choices = {"gain": [0.001, 0.9]}
+smooth.choices = {"gain": np.array([0.001, 0.9])}
 
 def fragile(motion, x0, P0, steps):
     if steps[0][0].z[0, 0] > 0:

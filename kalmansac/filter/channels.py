@@ -12,6 +12,7 @@ from kalmansac._calculus import turns, wrap
 from kalmansac.motion import Motion
 from kalmansac.sensors import Position, Reading, Sensor
 
+MOST_ROWS = 200_000  # in a step
 _IMPARTIAL = np.zeros(1)
 
 
@@ -58,6 +59,18 @@ class Channel:
         self._plain_std: Floats | None = None
         self._plain_H: Floats | None = None
 
+    def plain_rows(self, reading: Reading) -> Rows | None:
+        """At once, if the reading brings nothing but z, and one like it has been seen."""
+        _, sensor, z, std, R, ids, context, favour = reading
+        H, plain = self._plain_H, std is R is ids is context is favour is None
+        if H is None or self._plain_std is None or not plain or sensor is not self.sensor:
+            return None
+        if z.ndim != 2:
+            z = z[None] if z.ndim == 1 else z
+        if z.shape[1:] != self._plain_std.shape[1:] or len(z) > MOST_ROWS:
+            return None
+        return tuple.__new__(Rows, (z[None], H, self._plain_std, _IMPARTIAL, self._slots))
+
     def check(self, reading: Reading) -> Part:
         z, plain = reading.z, reading.std is None and reading.R is None
         if self._plain_H is not None and reading.context is None:
@@ -90,9 +103,8 @@ class Channel:
         z, (rows, d) = part.z[None], part.z.shape
         fixed = self.linear and part.context is None and part.decorrelate is None
         if fixed and self._plain_H is not None:
-            return tuple.__new__(
-                Rows, (frozen(z), self._plain_H, part.std, part.favour, self._slots)
-            )
+            z = frozen(np.ascontiguousarray(z))
+            return Rows(z, self._plain_H, part.std, part.favour, self._slots)
         if not rows:
             return Rows(
                 frozen(z), np.zeros((1, 1, d, self._states)), part.std, part.favour, self._slots

@@ -32,6 +32,7 @@ _PLAIN = {
     "rejections": int,
     "placed": bool,
     "without": int,
+    "max_trials": int,
 }
 
 

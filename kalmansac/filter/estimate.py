@@ -78,6 +78,11 @@ class Estimate:
         return self._result.findings.likelihood
 
     @property
+    def cut_short(self) -> bool:
+        """Whether the filter's `max_trials` ended a search before it was confident."""
+        return self._result.findings.cut_short
+
+    @property
     def status(self) -> Status:
         return self._state.status
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from kalmansac._arrays import Floats, Mask
 from kalmansac.filter.channels import Rows
 from kalmansac.filter.kernel.step import Findings, step
 from kalmansac.motion.base import Transition
+
+if TYPE_CHECKING:
+    from kalmansac.filter.state import State
 
 _NO_HINT = np.empty((0, 0))
 
@@ -31,27 +34,42 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def fuse(
-    memory: Floats,
-    move: Transition,
-    rows: Rows,
-    seed: int,
-    without: int,
-    hint: Floats = _NO_HINT,
-) -> Result:
-    """One step from `memory`. The same arguments always give the same result."""
-    z, H, std, favour, slots = rows
-    n = move.F.shape[1]
+def fuse(state: State, move: Transition, rows: Rows, hint: Floats = _NO_HINT) -> Result:
+    """One step from the state's memory. The same arguments always give the same result."""
+    (z, H, std, favour, slots), (F, drift, noise) = rows, move
+    n, block, seed, without, trials = (
+        F.shape[1],
+        state.memory,
+        state.seed,
+        state.without,
+        state.max_trials,
+    )
     x, P, inliers = np.empty(n), np.empty((n, n)), np.empty(z.shape[1], np.bool_)
     while True:
         words = _scratch.words
         try:
             found = step(
-                words, memory, *move, z, H, std, favour, slots, hint, seed, without, x, P, inliers
+                words,
+                block,
+                F,
+                drift,
+                noise,
+                z,
+                H,
+                std,
+                favour,
+                slots,
+                hint,
+                seed,
+                without,
+                trials,
+                x,
+                P,
+                inliers,
             )
         except MemoryError:
             _scratch.words = np.empty(4 * len(words))
         else:
-            findings = tuple.__new__(Findings, found)  # a NamedTuple's own constructor is slow
-            memory = words[findings.start : findings.end].copy()
+            # A NamedTuple's own constructor is slow.
+            memory, findings = words[found[-2] : found[-1]].copy(), tuple.__new__(Findings, found)
             return tuple.__new__(Result, (memory, x, P, inliers, findings))

@@ -66,7 +66,7 @@ def _iterate(
     """Fuse, and linearise again where each hypothesis went, until that changes nothing."""
     rows = stack(parts, points)
     for _ in range(_PASSES):
-        result = fuse(state.memory, move, rows, state.seed, state.without, *hint)
+        result = fuse(state, move, rows, *hint)
         points = unpack(result.memory)["points"]
         before, rows = rows, stack(parts, points)
         views = np.arange(len(rows.z))

@@ -62,6 +62,7 @@ class State(NamedTuple):
     placed: bool  # whether `memory` holds a prior, and not just a placeholder for one
     unknown: dict[str, float]  # the states that have had no prior, with their vast deviations
     without: int  # the kernel's mechanisms that are left out
+    max_trials: int  # of all of a step's searches together
     sensors: tuple[str, ...]  # their names, in the order of their slots
     channels: dict[str, Channel]  # for those heard since this filter was made or loaded
     periods: Floats | None  # after which each state wraps around, if any does

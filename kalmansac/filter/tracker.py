@@ -21,7 +21,7 @@ from kalmansac._arrays import (
     timestamp,
 )
 from kalmansac.filter import angles, checkpoint, locating, starting
-from kalmansac.filter.channels import Part, stack
+from kalmansac.filter.channels import MOST_ROWS, Part, stack
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import fuse
 from kalmansac.filter.kernel.mechanisms import JUMPS, SWERVES
@@ -33,6 +33,7 @@ from kalmansac.motion.base import Control, Motion, Transition
 from kalmansac.sensors import Reading, Sensor
 
 Message = Reading | Control
+MOST_STATES = 100
 
 
 class KalmanSAC:
@@ -47,12 +48,18 @@ class KalmanSAC:
         rng: Seed = 0,
         *,
         reacquire: bool = True,
+        max_trials: int | None = None,
     ) -> None:
         if not isinstance(motion, Motion):
             raise TypeError(f"motion must be a model from kalmansac.motion, got {motion!r}")
         if x0 is None and P0 is not None:
             raise ValueError("P0 needs x0")
-        n = len(motion.states)
+        if not (
+            max_trials is None or (isinstance(max_trials, int | np.integer) and max_trials > 0)
+        ):
+            raise ValueError(f"max_trials must be a positive integer, got {max_trials!r}")
+        if (n := len(motion.states)) > MOST_STATES:
+            raise ValueError(f"the motion has {n} states, and the limit is {MOST_STATES}")
         mean = np.zeros(n) if x0 is None else shaped("x0", finite("x0", x0), (n,))
         root = _root("P0", np.inf if P0 is None else P0, n)
         unknown = _unknown_states(motion, root)
@@ -71,6 +78,7 @@ class KalmanSAC:
             placed=len(unknown) < n,
             unknown=unknown,
             without=0 if reacquire else JUMPS | SWERVES,
+            max_trials=min(int(max_trials or 2**60), 2**60),
             sensors=(),
             channels={},
             periods=angles.periods(motion),
@@ -94,7 +102,17 @@ class KalmanSAC:
         The messages are readings and controls of one time, no earlier than the last step's.
         A call that raises changes nothing.
         """
-        self._state, estimate = self._advance(self._state, _common_time(messages), messages)
+        state = self._state
+        # The usual step, with none of the questions that the others need.
+        if len(messages) == 1 and type(reading := messages[0]) is Reading and not state.unknown:
+            t, channel = reading.t, state.channels.get(reading.sensor.name)
+            rows = channel and state.periods is None and channel.plain_rows(reading)
+            if rows and state.t is not None and t > state.t:
+                result = fuse(state, move := self._move(state, t - state.t), rows)
+                if result.findings.finite:
+                    self._state = state = follow(state, t, state.control, result, True)
+                    return Estimate(state, (reading,), move, result)
+        self._state, estimate = self._advance(state, _common_time(messages), messages)
         return estimate
 
     def forecast(self, t: float) -> Estimate:
@@ -161,6 +179,8 @@ class KalmanSAC:
             parts.append(channel.check(message))
             linear &= channel.linear
 
+        if (count := sum([len(part.z) for part in parts])) > MOST_ROWS:
+            raise ValueError(f"a step has {count:,} rows, and the limit is {MOST_ROWS:,}")
         move = self._move(state, dt) if state.placed and dt else self._still
         if not linear:
             state = state._replace(lookout=locating.remember(state.lookout, parts, t))
@@ -172,7 +192,7 @@ class KalmanSAC:
             move = self._still if replaced else move
         if linear:
             rows = stack(parts, self._still.drift)
-            result = fuse(state.memory, move, rows, state.seed, state.without)
+            result = fuse(state, move, rows)
         else:
             state, result = fuse_nonlinear(state, self._motion, move, parts)
         if not result.findings.finite:
@@ -194,7 +214,7 @@ class KalmanSAC:
         self, state: State, parts: list[Part], move: Transition
     ) -> tuple[State, list[Part], bool]:
         """As `starting.place`. A bank that it changes has already made the move."""
-        ahead = fuse(state.memory, move, stack([], move.drift), state.seed, state.without)
+        ahead = fuse(state, move, stack([], move.drift))
         placed, parts, changed = starting.place(
             state._replace(memory=ahead.memory), self._motion, parts
         )

@@ -249,8 +249,9 @@ class Shock(_Checked, ABC):
         for step in np.searchsorted(times, np.array(self.at, float, ndmin=1)).tolist():
             change = np.zeros(len(motion.states))
             change[list(map(motion.states.index, names))] = self.size * _direction(len(names), rng)
-            if 0 < step < len(times):
-                yield step, change
+            if not 0 < step < len(times):
+                raise ValueError(f"at must lie after 0 and by {times[-1]:g}, got {self.at}")
+            yield step, change
 
 
 class Kidnap(Shock):

@@ -41,7 +41,7 @@ class Path(NamedTuple):
 class Judge:
     """Runs estimators on one scene, and measures them against its oracle."""
 
-    def __init__(self, scene: Scene, lateness: float = math.inf) -> None:
+    def __init__(self, scene: Scene, lateness: float = 0.0) -> None:
         self.scene, records, states = scene, scene.delivered(lateness), scene.motion.states
         self._steps, self._labels = (
             scene.steps(records),
@@ -124,7 +124,7 @@ def evaluate(
     scene: Scene,
     estimator: str | Callable[..., Any] = "kalmansac",
     *,
-    lateness: float = math.inf,
+    lateness: float = 0.0,
     **settings: Any,
 ) -> dict[str, float]:
     """The metrics of one run. `estimator` is a name in `ESTIMATORS`, or a function like them."""

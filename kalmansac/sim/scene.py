@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac._arrays import Floats, Ints, Mask, frozen
 from kalmansac.filter.tracker import Message, batches
 from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading
@@ -51,7 +51,7 @@ class Scene:
     shocks: dict[int, Floats] = field(default_factory=dict)  #: sudden changes of state, by step
     endings: tuple[float, ...] = ()  #: the times at which spells of a fault end
 
-    def delivered(self, lateness: float = np.inf) -> list[Record]:
+    def delivered(self, lateness: float = 0.0) -> list[Record]:
         """In order of time, without those that came more than `lateness` after a later one."""
         newest, kept = -np.inf, []
         for k in np.argsort([r.reading.t + r.delay for r in self.records], kind="stable"):
@@ -64,4 +64,7 @@ class Scene:
         heard, first = {record.reading.t for record in records}, self.records[0]
         silence = first.take(np.arange(0)).reading
         gaps = [silence._replace(t=t) for t in self.times.tolist() if t not in heard]
-        return list(batches([*(record.reading for record in records), *gaps, *self.controls]))
+        readings = [record.reading for record in records]
+        for array in (a for reading in readings for a in reading if isinstance(a, np.ndarray)):
+            frozen(array)  # all estimators share them
+        return list(batches([*readings, *gaps, *self.controls]))

@@ -8,12 +8,14 @@ import importlib
 import inspect
 import itertools
 import json
-import math
+import re
 import sys
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from kalmansac import motion, sensors
 from kalmansac.io.reading import read
@@ -117,7 +119,8 @@ def read_study(path: Path, quick: bool = False) -> Study:
         for point in points:
             with at(", ".join([point.case, *(f"{k} = {v}" for k, v in point.values.items())])):
                 point.build(0).delivered(lateness(point))
-    seeds, tuning = (2, 1) if quick else (seeds, tuning)
+    if quick:
+        seeds, tuning, points = 2, 1, [_shortened(point) for point in points]
     return Study(
         str(file.get("title", path.stem)),
         seeds,
@@ -129,16 +132,33 @@ def read_study(path: Path, quick: bool = False) -> Study:
     )
 
 
+def _shortened(point: Point) -> Point:
+    """To 40 steps, with the shocks that lie within those."""
+    scene = point.scene | {"steps": min(point.scene.get("steps", 200), 40)}
+    end = (scene["steps"] - 1) * scene.get("dt", 1.0)
+    for name, table in scene.get("faults", {}).items():
+        if "at" in table:
+            kept = [t for t in np.ravel(table["at"]).tolist() if t <= end]
+            scene = _merged(scene, {"faults": {name: {"at": kept}}})
+    return point._replace(scene=scene)
+
+
 def lateness(point: Point) -> float:
-    return float(point.scene.get("lateness", math.inf))
+    return float(point.scene.get("lateness", 0.0))
 
 
 def estimator(name: str, folder: Path) -> Estimator:
     if ":" in name:
-        return Estimator(function := users(name, folder), getattr(function, "choices", {}))
+        choices = getattr(function := users(name, folder), "choices", {})
+        with at(f"{name}.choices"):  # they go into tables, as plain values
+            return Estimator(function, json.loads(json.dumps(choices, default=_plain)))
     if name not in (known := ESTIMATORS | ABLATIONS):
         raise unknown("estimator", name, known)
     return known[name]
+
+
+def _plain(values: Any) -> Any:
+    return values.tolist() if hasattr(values, "tolist") else list(values)
 
 
 def users(name: str, folder: Path) -> Any:
@@ -169,9 +189,12 @@ def _points(file: Table, folder: Path, quick: bool) -> Iterator[Point]:
             name for name, values in sweep.items() if not (isinstance(values, list) and values)
         ]:
             raise ValueError(f"sweep: {bad[0]} must be a list of values")
+        for name, values in sweep.items():
+            if name in _STUDY:
+                raise ValueError(f"sweep: {name} is the same for the whole study")
+            sweep[name] = list({repr(value): value for value in values}.values())
         if quick:
             sweep = {name: [values[0], *values[1:][-1:]] for name, values in sweep.items()}
-            spec["steps"] = min(spec.get("steps", 200), 40)
         for values in itertools.product(*sweep.values()):
             scene, chosen = spec, dict(zip(sweep, values, strict=True))
             for name, value in chosen.items():
@@ -201,10 +224,13 @@ def _leaves(table: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _version(names: list[str], points: list[Point], folder: Path) -> str:
     """So that an edit to a user's code, a log or this package is never met with old results."""
     files = set(Path(__file__).parents[1].rglob("*.py"))
-    words = {str(value) for point in points for _, value in _leaves(point.scene)} | {*names}
-    for name in (word for word in words if word.count(":") == 1):
-        if file := getattr(sys.modules.get(name.partition(":")[0]), "__file__", None):
-            files.add(Path(file))
+    specs = json.dumps([names, [point.scene for point in points]], default=str)
+    for module in set(re.findall(r'"([\w.]+):\w+"', specs)):
+        if file := getattr(sys.modules.get(module), "__file__", None):
+            files |= {
+                *Path(file).parent.glob("*.py"),
+                *folder.glob("*.py"),
+            }  # and what it may import
     files |= {folder / point.scene["log"] for point in points if "log" in point.scene}
     digests = sorted(
         hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()

@@ -34,6 +34,10 @@ def executor(workers: int | None, scheduler: str | None) -> Iterator[futures.Exe
     )
     try:
         yield pool
+    except BaseException:
+        for process in list(pool._processes.values()):  # a run may be slow, or stuck
+            process.terminate()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
         for name in added:

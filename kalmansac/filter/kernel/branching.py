@@ -108,7 +108,14 @@ def _label(
         if count == 0:
             break
         fresh = consensus(
-            scene.arena, seen, terms, pool[:count], effort.trials, scene.random, labels
+            scene.arena,
+            seen,
+            terms,
+            pool[:count],
+            effort.trials,
+            scene.budget,
+            scene.random,
+            labels,
         )
         if fresh < (1 if found else effort.least):
             break

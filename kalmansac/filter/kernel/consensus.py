@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arena import Arena, rewind, take
+from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel, methods
 from kalmansac.filter.kernel.rows import Projection, regress
-from kalmansac.ransac.protocols import Parts, Workspace
+from kalmansac.ransac.protocols import Parts, Reason, Workspace
 from kalmansac.ransac.refinement import Refit
 from kalmansac.ransac.sampling import Random, Uniform, deck_size
 from kalmansac.ransac.scoring import Msac
@@ -41,64 +41,102 @@ def side_cost(side: float, residual: float) -> float:
 
 @methods
 class _Labelling(NamedTuple):
-    """A model is the shift d from the prior. The loop's row m is the batch's row pool[m]."""
+    """A model is the shift d from the prior. Its rows are the pool's, side by side."""
 
     arena: Arena
     seen: Projection
     terms: Terms
-    pool: Ints
     ones: Floats
-    chosen: Ints
     factor: Floats
+    residuals: Floats  # room for one component of each row
+    exclusive: bool
 
     def solve(self, rows: Ints, models: Floats) -> int:
-        for m in range(len(rows)):
-            self.chosen[m] = self.pool[rows[m]]
-        regress(self.arena, self.seen, self.chosen[: len(rows)], self.ones, models[0], self.factor)
+        regress(self.arena, self.seen, rows, self.ones, models[0], self.factor)
         return 1
 
     def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
         return self.solve(rows, models)
 
     def measure(self, model: Floats, first: int, errors: Floats) -> float:
-        return _measure(self.seen, self.terms, self.pool, model, errors)
-
-
-@kernel
-def _measure(seen: Projection, terms: Terms, pool: Ints, shift: Floats, errors: Floats) -> float:
-    cost, any_inlier, exclusive = 0.0, False, False
-    for j in range(len(shift)):
-        cost += shift[j] ** 2
-    for m in range(len(pool)):
-        i, error, residual = pool[m], 0.0, 0.0
+        seen, terms, residuals, cost, inliers = self.seen, self.terms, self.residuals, 0.0, 0
+        for shift in model:
+            cost += shift * shift
+        for m in range(len(errors)):
+            errors[m] = -terms.gate[m]
         for a in range(len(seen.residual) - 1, -1, -1):
-            residual = seen.residual[a, i]
-            for j in range(len(shift)):
-                residual -= seen.slope[j, a, i] * shift[j]
-            error += residual**2
-        as_outlier = side_cost(terms.side[i], residual)
-        cost += as_outlier
-        errors[m] = error - terms.gate[i] - as_outlier
-        any_inlier |= errors[m] <= 0.0
-        exclusive |= terms.scan[i] >= 0
-    if exclusive:
-        _keep_best_of_each_scan(terms.scan, pool, errors)
-    return cost if any_inlier else np.inf  # the caller weighs the empty set itself
+            source = seen.residual[a]
+            for j in range(len(model)):
+                slope, shift = seen.slope[j, a], model[j]
+                for m in range(len(errors)):
+                    residuals[m] = source[m] - slope[m] * shift
+                source = residuals
+            for m in range(len(errors)):
+                errors[m] += source[m] * source[m]
+        for m in range(len(errors)):
+            as_outlier = side_cost(terms.side[m], residuals[m])
+            cost, errors[m] = cost + as_outlier, errors[m] - as_outlier
+            inliers += errors[m] <= 0.0
+        if self.exclusive:
+            _keep_best_of_each_scan(terms.scan, errors)
+        return cost if inliers else np.inf  # the caller weighs the empty set itself
 
 
 @kernel
-def _keep_best_of_each_scan(scan: Ints, pool: Ints, errors: Floats) -> None:
+def _keep_best_of_each_scan(scan: Ints, errors: Floats) -> None:
     """The rows of a scan are adjacent."""
     best = -1
-    for m in range(len(pool)):
-        if scan[pool[m]] < 0:
+    for m in range(len(errors)):
+        if scan[m] < 0:
             continue
-        if best < 0 or scan[pool[best]] != scan[pool[m]]:
+        if best < 0 or scan[best] != scan[m]:
             best = m
         elif errors[m] < errors[best]:
             errors[best], best = np.inf, m
         else:
             errors[m] = np.inf
+
+
+@kernel
+def _pooled(arena: Arena, seen: Projection, terms: Terms, pool: Ints) -> _Labelling:
+    """Gathered once, so that every trial's loops vectorise."""
+    (states, components, _), rows = seen.slope.shape, len(pool)
+    planes, table = (
+        zeros(arena, (2, components, rows), np.float64),
+        zeros(arena, (4, rows), np.float64),
+    )
+    slope, scan = (
+        take(arena, (states, components, rows), np.float64),
+        take(arena, (rows,), np.int64),
+    )
+    exclusive = False
+    for m in range(rows):
+        i = np.uint64(pool[m])
+        table[0, m], table[1, m], table[2, m], scan[m] = (
+            1.0,
+            terms.gate[i],
+            terms.side[i],
+            terms.scan[i],
+        )
+        exclusive |= scan[m] >= 0
+    for a in range(components):
+        _gather(seen.residual[a], pool, planes[0, a])
+        _gather(seen.variance[a], pool, planes[1, a])
+        for j in range(states):
+            _gather(seen.slope[j, a], pool, slope[j, a])
+    own, factor = (
+        Terms(0, table[0], table[1], table[2], scan),
+        take(arena, (states, states), np.float64),
+    )
+    return _Labelling(
+        arena, Projection(planes[0], slope, planes[1]), own, table[0], factor, table[3], exclusive
+    )
+
+
+@kernel
+def _gather(source: Floats, rows: Ints, target: Floats) -> None:
+    for m in range(len(rows)):
+        target[m] = source[np.uint64(rows[m])]
 
 
 @kernel
@@ -108,33 +146,37 @@ def consensus(
     terms: Terms,
     pool: Ints,
     trials: int,
+    budget: Ints,
     random: Random,
     labels: Floats,
 ) -> int:
-    """Label the best consensus among `pool` with 1, and return its size."""
+    """Label the best consensus among `pool` with 1, and return its size.
+
+    `budget` is as in the `Scene`. Even without any, one sample is tried.
+    """
     if len(pool) == 1:
         labels[pool[0]] = 1.0
         return 1
     states, rows, used = len(seen.slope), len(pool), arena.used[0]
-    ones, factor = take(arena, labels.shape, np.float64), take(arena, (states, states), np.float64)
-    for i in range(len(ones)):
-        ones[i] = 1.0
-    models, indices = take(arena, (4, states), np.float64), take(arena, (2, rows), np.int64)
-    errors = take(arena, (rows,), np.float64)
-    work = Workspace(models[0], models[1], models[2:3], models[3:], errors, indices[0], ones)
-    problem = _Labelling(arena, seen, terms, pool, ones, indices[1], factor)
+    problem, models = _pooled(arena, seen, terms, pool), take(arena, (4, states), np.float64)
+    errors, listed = take(arena, (rows,), np.float64), take(arena, (rows,), np.int64)
+    work = Workspace(models[0], models[1], models[2:3], models[3:], errors, listed, problem.ones)
 
     # Fusing every row is the answer on easy data, and shows how large a sample must be.
-    regress(arena, seen, pool, ones, work.models[0], factor)
-    size = _sample_size(seen, pool, factor)
+    for m in range(rows):
+        listed[m] = m
+    problem.solve(listed, work.models)
+    size = _sample_size(problem.seen, problem.factor)
     sample, deck = take(arena, (size,), np.int64), take(arena, (deck_size(rows, size),), np.int64)
     sampler = Uniform(rows, sample, deck, random, len(deck), pool[:0])
-    refiner, stop = Refit(_REFITS, 0.0, True, 0.0), Confident(_CONFIDENCE, trials, 0, False)
-    found = search(
-        problem, Parts(sampler, Msac(0.0), Pretest(0, random), refiner, stop), work, 1
-    ).verdict.inliers
+    allowed = min(trials, max(budget[0], 1))
+    refiner, stop = Refit(_REFITS, 0.0, True, 0.0), Confident(_CONFIDENCE, allowed, 0, False)
+    outcome = search(problem, Parts(sampler, Msac(0.0), Pretest(0, random), refiner, stop), work, 1)
+    found = outcome.verdict.inliers
+    budget[0] -= outcome.trials
+    budget[1] |= allowed < trials and outcome.reason == Reason.MAX_TRIALS
     if 0 < found < rows:
-        _measure(seen, terms, pool, work.best, errors)
+        problem.measure(work.best, 0, errors)
     for m in range(rows if found else 0):
         labels[pool[m]] = found == rows or errors[m] <= 0.0
     rewind(arena, used)
@@ -142,12 +184,12 @@ def consensus(
 
 
 @kernel
-def _sample_size(seen: Projection, pool: Ints, factor: Floats) -> int:
+def _sample_size(seen: Projection, factor: Floats) -> int:
     """Enough rows to fix each direction in which the prior is wider than a row's noise."""
-    wide = lines = 0
+    wide, lines, rows = 0, 0, seen.variance.shape[1]
     for j in range(len(factor)):
-        wide += factor[j, j] ** 2 > 1 + len(pool)
+        wide += factor[j, j] ** 2 > 1 + rows
     for a in range(len(seen.variance)):
-        for i in pool:
-            lines += seen.variance[a, i] > 0.0
-    return min(max(-(-wide * len(pool) // max(lines, 1)), 1), len(pool))
+        for m in range(rows):
+            lines += seen.variance[a, m] > 0.0
+    return min(max(-(-wide * rows // max(lines, 1)), 1), rows)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arena import Arena, take, zeros
-from kalmansac._arrays import Floats, Records
+from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel import mechanisms
 from kalmansac.filter.kernel.bank import Bank
@@ -36,20 +36,28 @@ class Scene(NamedTuple):
     random: Random
     negligible: float  # a labelling this much less likely than the best is not worth a place
     without: int  # the mechanisms that are left out
+    budget: Ints  # the trials left, and whether a search has stopped for want of them
 
 
 @kernel
 def set_scene(
-    arena: Arena, batch: Batch, sensors: Records, scales: Records, seed: int, without: int
+    arena: Arena,
+    batch: Batch,
+    sensors: Records,
+    scales: Records,
+    seed: int,
+    without: int,
+    trials: int,
 ) -> Scene:
     odds, random = zeros(arena, sensors.shape, ODDS), take(arena, (1,), np.uint64)
     assess(sensors, scales, batch, uses(without, mechanisms.SIDES), odds)
-    random[0] = seed
+    budget = zeros(arena, (2,), np.int64)
+    random[0], budget[0] = seed, trials
     negligible = 8.0
     for s in range(len(sensors)):
         if sensors[s].exclusive and batch.usable[s] > 1:
             negligible = 14.0  # false alarms can feed a wrong track for many scans
-    return Scene(arena, batch, sensors, odds, random, negligible, without)
+    return Scene(arena, batch, sensors, odds, random, negligible, without, budget)
 
 
 @kernel

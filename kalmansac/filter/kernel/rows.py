@@ -145,13 +145,19 @@ def regress(
     states, components, _ = seen.slope.shape
     lines, used = components * len(rows), arena.used[0]
     work = take(arena, (states + 1, lines), np.float64)  # the residuals, then each state's slopes
+    weights = take(arena, rows.shape, np.float64)
     for m in range(len(rows)):
-        i = rows[m]
-        weight = 1.0 if shares[i] == 1.0 else math.sqrt(shares[i])
+        weights[m] = shares[np.uint64(rows[m])]
+        if weights[m] != 1.0:
+            weights[m] = math.sqrt(weights[m])
+    for j in range(states + 1):
         for a in range(components):
-            work[0, m * components + a] = weight * seen.residual[a, i]
-            for j in range(states):
-                work[j + 1, m * components + a] = weight * seen.slope[j, a, i]
+            source, target = (
+                seen.slope[j - 1, a] if j else seen.residual[a],
+                work[j, a * len(rows) :],
+            )
+            for m in range(len(rows)):
+                target[m] = weights[m] * source[np.uint64(rows[m])]
     for j in range(states - 1, -1, -1):
         length = math.sqrt(1.0 + _dot(work, j + 1, j + 1))
         factor[j, j] = length

@@ -34,6 +34,7 @@ class Findings(NamedTuple):
     jumped: bool
     weak: bool  # some sensor has under half its usual inliers
     finite: bool
+    cut_short: bool  # a search stopped because the step's trials had run out
     start: int  # where the new memory lies in the arena
     end: int
 
@@ -53,6 +54,7 @@ def step(
     hint: Floats,
     seed: int,
     without: int,
+    trials: int,
     x: Floats,
     P: Floats,
     inliers: Mask,
@@ -68,7 +70,7 @@ def step(
     rewind(arena, 0)
     old = open_memory(arena, block)
     batch = whiten(arena, z, H, std, favour, sensor, len(old.sensors))
-    scene = set_scene(arena, batch, old.sensors, old.bank.scales[0], seed, without)
+    scene = set_scene(arena, batch, old.sensors, old.bank.scales[0], seed, without, trials)
     count, rows, usable = len(old.bank.means), len(inliers), 0
     for s in range(len(scene.sensors)):
         usable += scene.batch.usable[s]
@@ -126,7 +128,8 @@ def step(
     for i in range(rows):
         inliers[i] = new.bank.shares[0, i] > 0.5
         accepted += inliers[i]
-    return usable, accepted, certainty, likelihood, jumped, trouble.weak, finite, start + 1, end + 1
+    weak, cut = trouble.weak, scene.budget[1] != 0
+    return usable, accepted, certainty, likelihood, jumped, weak, finite, cut, start + 1, end + 1
 
 
 @kernel
