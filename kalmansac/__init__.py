@@ -3,7 +3,7 @@
 from kalmansac import motion, ransac, sensors
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.from_filterpy import robust_update
-from kalmansac.filter.state import Status
+from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.filter.tuning import tune

@@ -23,12 +23,13 @@ def wrap(values: Any, periods: Any) -> Any:
     return values - periods * np.rint(values / np.where(periods, periods, np.inf))
 
 
-def differentiate(function: Callable[[Floats], Floats], x: Floats, periods: Any = 0.0) -> Floats:
+def differentiate(function: Callable[[Floats], Floats], x: Floats, periods: Any = None) -> Floats:
     """The Jacobian by central differences, with x along its last axis."""
-    # A step in proportion to x would be metres long in map coordinates.
-    steps = np.diag(np.maximum(1e-9 * np.abs(x), 1e-5))
-    slopes = [
-        wrap(function(high) - function(low), periods) / (high - low).sum()
-        for high, low in zip(x + steps, x - steps, strict=True)
-    ]
-    return np.stack(slopes, axis=-1)
+    slopes = []
+    for j, value in enumerate(x.tolist()):
+        # A step in proportion to x would be metres long in map coordinates.
+        step, high, low = max(1e-9 * abs(value), 1e-5), x.copy(), x.copy()
+        high[j], low[j] = value + step, value - step
+        change = function(high) - function(low)
+        slopes.append((change if periods is None else wrap(change, periods)) / (high[j] - low[j]))
+    return (stacked := np.array(slopes)).transpose(*range(1, stacked.ndim), 0)

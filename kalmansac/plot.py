@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints
-from kalmansac.filter.state import Status
+from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 import kalmansac as ks
 from kalmansac import motion, sensors
 from kalmansac.filter.channels import Channel
+from kalmansac.filter.stacking import stack
 
 PLANE, SPACE = motion.ConstantVelocity(2, 0.1), motion.ConstantVelocity(3, 0.1)
 ROBOT, BIAS = motion.Wheeled(0.01, 0.001), motion.RandomWalk(1, 1e-6, states="bias")
@@ -106,7 +107,7 @@ def predictor(sensor, model, context):
     part = channel.check(sensor.reading(0, zeros, **context))
 
     def predict(x):
-        z, H, *_ = channel.rows(part, x[None])
+        z, H, *_ = stack([part], x[None])
         H = np.broadcast_to(H[0], (*zeros.shape, len(x)))
         return H @ x - z[0], H
 

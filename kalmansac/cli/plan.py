@@ -11,7 +11,7 @@ import pymap3d
 
 from kalmansac._arrays import Floats
 from kalmansac.cli.guesses import guess_q, guess_std
-from kalmansac.filter.state import Status
+from kalmansac.filter.status import Status
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.io.frames import Frame, Tangent
 from kalmansac.io.log import Log, kinds_in, read_objects

@@ -11,7 +11,7 @@ import pandas as pd
 from kalmansac._arrays import Ints, Mask
 from kalmansac.cli.layouts import UNOBSERVED
 from kalmansac.cli.plan import Plan
-from kalmansac.filter.state import Status
+from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 from kalmansac.plot import Marks
 from kalmansac.sensors import Position

@@ -12,6 +12,7 @@ import numpy as np
 from kalmansac._files import all_or_none
 from kalmansac.cli.options import add_dialect, check_paths, dialect_of, positives, progress
 from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.sweeping import LONG, sweep
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC, batches
 
@@ -116,6 +117,9 @@ def _follow(plan: Plan, smooth: bool, bar: Any) -> Track:
             bar.update()
 
     kf = KalmanSAC(plan.motion, **plan.prior)
+    (sensor, log, _), *others = plan.sources
+    if len(log.t) >= LONG and not (smooth or others or plan.odometry or log.arguments):
+        return sweep(kf, sensor, log.t, log.z, bar.update)
     track = Track.gather(plan.motion, list(estimates()) if smooth else estimates())
     return track.smooth() if smooth else track
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints, frozen
-from kalmansac._calculus import turns, wrap
+from kalmansac._arrays import Floats, Ints
+from kalmansac._calculus import turns
 from kalmansac.motion import Motion
 from kalmansac.sensors import Position, Reading, Sensor
 
@@ -49,15 +48,16 @@ class Channel:
                 f"{motion.states}"
             )
         self.columns = np.array([motion.states.index(name) for name in wanted])
-        self.periods = np.asarray(sensor.periods, dtype=np.float64)
+        self.periods = np.array(sensor.periods, np.float64, ndmin=1)
         if isinstance(sensor, Position) and not sensor.offset:  # it may be reading angles
             self.periods = turns(self.names, motion.angles)
-        self._wraps = bool(self.periods.any())
-        self.linear = sensor.is_linear(self.names) and not self._wraps
+        self.linear = sensor.is_linear(self.names) and not self.periods.any()
+        self._own, self._biases = self.columns[: len(self.names)], self.columns[len(self.names) :]
         self._states, self._slots = len(motion.states), np.array([slot])
         # Most readings bring nothing but z, so these are worked out once.
         self._plain_std: Floats | None = None
         self._plain_H: Floats | None = None
+        self._plain_prediction: tuple[Floats, Floats] | None = None
 
     def plain_rows(self, reading: Reading) -> Rows | None:
         """At once, if the reading brings nothing but z, and one like it has been seen."""
@@ -65,16 +65,16 @@ class Channel:
         H, plain = self._plain_H, std is R is ids is context is favour is None
         if H is None or self._plain_std is None or not plain or sensor is not self.sensor:
             return None
-        if z.ndim != 2:
-            z = z[None] if z.ndim == 1 else z
+        if z.ndim == 1:
+            z = z[None]
         if z.shape[1:] != self._plain_std.shape[1:] or len(z) > MOST_ROWS:
             return None
-        return tuple.__new__(Rows, (z[None], H, self._plain_std, _IMPARTIAL, self._slots))
+        return tuple.__new__(Rows, (z[None].copy(), H, self._plain_std, _IMPARTIAL, self._slots))
 
     def check(self, reading: Reading) -> Part:
         z, plain = reading.z, reading.std is None and reading.R is None
-        if self._plain_H is not None and reading.context is None:
-            d = self._plain_H.shape[2]
+        if self._plain_prediction and reading.context is None:
+            d = self._plain_prediction[0].shape[2]
         else:
             d = self.sensor.components(reading, self.names)
             if len(self.sensor.bias) not in (0, d):
@@ -98,63 +98,36 @@ class Channel:
             self._plain_std = std
         return tuple.__new__(Part, (self, z, reading.context, favour, self._plain_std, None))
 
-    def rows(self, part: Part, about: Floats) -> Rows:
-        """The part's rows, linearised about each of these states unless they are linear."""
-        z, (rows, d) = part.z[None], part.z.shape
-        fixed = self.linear and part.context is None and part.decorrelate is None
-        if fixed and self._plain_H is not None:
-            z = frozen(np.ascontiguousarray(z))
-            return Rows(z, self._plain_H, part.std, part.favour, self._slots)
-        if not rows:
-            return Rows(
-                frozen(z), np.zeros((1, 1, d, self._states)), part.std, part.favour, self._slots
-            )
+    def predict(self, part: Part, about: Floats) -> tuple[Floats, Floats]:
+        """As `Sensor.predict`, from whole states and with the biases."""
+        fixed = self.linear and part.context is None
+        if fixed and self._plain_prediction:
+            return self._plain_prediction
         about = about[:1] if self.linear else about
-        own, biases = self.columns[: len(self.names)], self.columns[len(self.names) :]
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):  # such rows are skipped
-            predicted, slopes = self.sensor.predict(about[:, own], part.context, self.names)
-            H = np.zeros((*slopes.shape[:3], self._states))
-            H[..., own] = slopes
-            if len(biases):
-                H[..., range(d), biases] += 1.0
-                predicted = predicted + about[:, None, biases]
-            if not self.linear:
-                errors = wrap(z - predicted, self.periods) if self._wraps else z - predicted
-                z = errors + (H @ about[:, None, :, None])[..., 0]
-            elif part.context is not None:
-                z = np.where(np.isfinite(H).all(axis=3), z, np.nan)
-            if part.decorrelate is not None:
-                known = np.isfinite(z)
-                mixed = (part.decorrelate @ np.where(known, z, 0.0)[..., None])[..., 0]
-                z, H = np.where(known, mixed, np.nan), part.decorrelate @ H
+            z, slopes = self.sensor.predict(about.take(self._own, 1), part.context, self.names)
+        self._check_shape("readings", z.shape, (len(about), *part.z.shape))
+        self._check_shape("Jacobians", slopes.shape, (len(about), *part.z.shape, len(self._own)))
         if fixed:
-            self._plain_H = H
-        return Rows(frozen(np.ascontiguousarray(z)), H, part.std, part.favour, self._slots)
+            self._plain_prediction = z, slopes
+            self._plain_H = H = np.zeros((*slopes.shape[:3], self._states))
+            H[..., self._own] = slopes
+            H[..., range(len(self._biases)), self._biases] += 1.0
+        return self._biased(z, about), slopes
 
+    def expect(self, part: Part, about: Floats) -> Floats:
+        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
+            z = self.sensor.expect(about.take(self._own, 1), part.context, self.names)
+        self._check_shape("readings", z.shape, (len(about), *part.z.shape))
+        return self._biased(z, about)
 
-def stack(parts: Sequence[Part], about: Floats) -> Rows:
-    """All parts as one batch. Shorter rows are padded with missing components."""
-    if len(parts) == 1:
-        return parts[0].channel.rows(parts[0], about)
-    blocks = [part.channel.rows(part, about) for part in parts]
-    views = max((len(block.z) for block in blocks), default=1)
-    d = max((block.z.shape[2] for block in blocks), default=1)
-    total = sum(len(part.z) for part in parts)
-    rows = Rows(
-        np.full((views, total, d), np.nan),
-        np.zeros((views, total, d, about.shape[1])),
-        np.ones((total, d)),
-        np.zeros(total),
-        np.zeros(total, np.int64),
-    )
-    start = 0
-    for z, H, std, favour, sensor in blocks:
-        span, components = slice(start, start + z.shape[1]), slice(z.shape[2])
-        rows.z[:, span, components], rows.H[:, span, components] = z, H
-        rows.std[span, components], rows.favour[span], rows.sensor[span] = std, favour, sensor
-        start = span.stop
-    frozen(rows.z)  # like a reading's own z, so that the kernel has one signature
-    return rows
+    def _check_shape(self, name: str, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
+        """Compiled code will trust it."""
+        if shape != full and shape != (full[0], 1, *full[2:]):
+            raise ValueError(f"{self.sensor.name} predicts {name} of shape {shape}, not {full}")
+
+    def _biased(self, z: Floats, about: Floats) -> Floats:
+        return z + about[:, None, self._biases] if self.sensor.bias else z
 
 
 def _broadcast_std(std: Floats, z: Floats, d: int) -> Floats:
@@ -189,7 +162,7 @@ def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
     correlation = np.where(both, R, 0.0) / std[:, :, None] / std[:, None, :]
     correlation[:, range(d), range(d)] = 1.0
     if (correlation == np.eye(d)).all():
-        return std, None
+        return std.copy(), None
     try:
         if not np.allclose(correlation, correlation.mT, rtol=0, atol=1e-6):
             raise np.linalg.LinAlgError
@@ -197,4 +170,6 @@ def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
     except np.linalg.LinAlgError:
         raise ValueError("R must be symmetric and positive definite") from None
     conditional = root.diagonal(axis1=1, axis2=2)
-    return np.where(known, conditional, np.inf), conditional[:, :, None] * np.linalg.inv(root)
+    return np.where(known, conditional, np.inf).copy(), conditional[:, :, None] * np.linalg.inv(
+        root
+    )

@@ -19,7 +19,8 @@ from kalmansac._files import all_or_none
 from kalmansac.filter.kernel.bank import DROPPED, MARK, SCALE, TRACK
 from kalmansac.filter.kernel.learning import SENSOR
 from kalmansac.filter.kernel.memory import pack, unpack
-from kalmansac.filter.state import MOST_SENSORS, Lookout, Sighting, State, Status
+from kalmansac.filter.state import MOST_SENSORS, Lookout, Sighting, State
+from kalmansac.filter.status import Status
 from kalmansac.motion import Combined, Motion, Nonlinear
 
 FORMAT = 1

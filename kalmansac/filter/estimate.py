@@ -12,7 +12,8 @@ from kalmansac.filter.fusing import Result
 from kalmansac.filter.kernel.bank import RIVAL
 from kalmansac.filter.kernel.learning import FIRST_FIRMNESS, FIRST_SHARE
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.state import State, Status
+from kalmansac.filter.state import State
+from kalmansac.filter.status import Status
 from kalmansac.motion.base import Transition
 from kalmansac.sensors import Reading
 

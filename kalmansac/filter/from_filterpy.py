@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from kalmansac._arrays import Floats, Mask, Seed, floats, shaped
 from kalmansac.filter.channels import Channel
 from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.stacking import stack
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import RandomWalk
 from kalmansac.sensors import Linear, Nonlinear, Reading
@@ -83,7 +84,7 @@ def _update(x: Floats, P: ArrayLike, reading: Reading, rng: Seed) -> Estimate:
     if estimate.inliers.any() or len(estimate.inliers) < 3:
         return estimate
     channel = Channel(reading.sensor, 0, motion)
-    (z,), (H,), *_ = channel.rows(channel.check(reading), x[None])
+    (z,), (H,), *_ = stack([channel.check(reading)], x[None])
     H, known = np.broadcast_to(H, (*z.shape, len(x))), np.abs(z) < 1e30
     reach = np.abs(np.linalg.pinv(H[known])) @ np.abs(z[known] - H[known] @ x)
     wider = KalmanSAC(motion, x, estimate.P + np.diag(reach**2), rng=rng, reacquire=False)

@@ -37,39 +37,22 @@ _scratch = _Scratch()
 def fuse(state: State, move: Transition, rows: Rows, hint: Floats = _NO_HINT) -> Result:
     """One step from the state's memory. The same arguments always give the same result."""
     (z, H, std, favour, slots), (F, drift, noise) = rows, move
-    n, block, seed, without, trials = (
-        F.shape[1],
-        state.memory,
-        state.seed,
-        state.without,
-        state.max_trials,
-    )
+    n = F.shape[1]
     x, P, inliers = np.empty(n), np.empty((n, n)), np.empty(z.shape[1], np.bool_)
     while True:
         words = _scratch.words
         try:
             found = step(
-                words,
-                block,
-                F,
-                drift,
-                noise,
-                z,
-                H,
-                std,
-                favour,
-                slots,
-                hint,
-                seed,
-                without,
-                trials,
-                x,
-                P,
-                inliers,
-            )
+                words, state.memory, F, drift, noise, z, H, std, favour, slots, hint,
+                state.seed, state.without, state.max_trials, x, P, inliers,
+            )  # fmt: skip
         except MemoryError:
             _scratch.words = np.empty(4 * len(words))
         else:
             # A NamedTuple's own constructor is slow.
             memory, findings = words[found[-2] : found[-1]].copy(), tuple.__new__(Findings, found)
             return tuple.__new__(Result, (memory, x, P, inliers, findings))
+
+
+def overflow(t: float) -> ValueError:
+    return ValueError(f"the state overflows at time {t}: check the units of time and noise")

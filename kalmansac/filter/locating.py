@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac import ransac
-from kalmansac._arrays import Floats, Ints
+from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
 from kalmansac.filter.channels import Channel, Part
 from kalmansac.filter.kernel.memory import unpack
@@ -32,12 +32,34 @@ class Hint(NamedTuple):
 
 def remember(lookout: Lookout, parts: Sequence[Part], t: float) -> Lookout:
     """Keep the latest nonlinear rows: anchors that are polled in turn fix nothing one by one."""
-    new = tuple(
-        Sighting(t, part.channel.sensor.name, part.z, part.context, part.std)
-        for part in parts
-        if len(part.z) and not part.channel.linear
-    )
-    return lookout._replace(backlog=(lookout.backlog + new)[-max(_BACKLOG, len(new)) :])
+    new = [
+        tuple.__new__(Sighting, (t, channel.sensor.name, z, context, std))
+        for channel, z, context, _, std, _ in parts
+        if len(z) and not channel.linear
+    ]
+    return Lookout((*lookout.backlog, *new)[-max(_BACKLOG, len(new)) :], *lookout[1:])
+
+
+def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> bool:
+    """Whether the accepted rows have another solution, which more rows fit.
+
+    Anchors in a line cannot tell its two sides apart, however many they are.
+    """
+    channel, own = part.channel, part.channel.columns[: len(part.channel.names)]
+    rows = inliers & np.isfinite(part.z).all(axis=1)
+    if np.count_nonzero(rows) < channel.sensor.sample_size(channel.names, part.z.shape[1]):
+        return True  # to be safe
+    z = part.z[rows] - (near[channel.columns[len(own) :]] if channel.sensor.bias else 0.0)
+    context = None if part.context is None else part.context[rows]
+    with np.errstate(all="ignore"):
+        if not (starts := channel.sensor.solve(z, context, near[own], channel.names)):
+            return False
+        points = np.tile(near, (len(starts), 1))
+        points[:, own] = starts
+        errors = wrap(part.z - channel.expect(part, points), channel.periods) / part.std
+        fits = np.linalg.norm(errors, axis=2) < 2 * _THRESHOLD
+    gains = (fits & (distances > 4 * _THRESHOLD)).any(axis=1)
+    return bool((gains & (fits.sum(axis=1) > np.count_nonzero(rows))).any())
 
 
 def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint | None:

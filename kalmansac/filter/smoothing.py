@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
-from kalmansac.filter.channels import stack
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.state import Status
+from kalmansac.filter.stacking import stack
+from kalmansac.filter.status import Status
 
 
 class Smoothed(NamedTuple):

@@ -8,9 +8,10 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Mask, triangular
 from kalmansac.filter import angles
-from kalmansac.filter.channels import Part, stack
+from kalmansac.filter.channels import Part
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.locating import locate
+from kalmansac.filter.stacking import stack
 from kalmansac.filter.state import State, restart
 from kalmansac.motion import Motion
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -14,21 +13,13 @@ from kalmansac.filter.fusing import Result
 from kalmansac.filter.kernel.bank import SCALE
 from kalmansac.filter.kernel.learning import FIRST_DOF, SENSOR, reading_long
 from kalmansac.filter.kernel.memory import pack, unpack
+from kalmansac.filter.status import STATUSES, Status, standing
 from kalmansac.motion.base import Motion
 from kalmansac.sensors import Heading, Sensor
 
 MOST_SENSORS = 32
-LOST_AFTER = 10
-
-
-class Status(StrEnum):
-    """Whether the track can be trusted."""
-
-    STARTING = "starting"  #: no prior and no fix yet
-    TRACKING = "tracking"  #: rows were accepted
-    COASTING = "coasting"  #: there was no data
-    REJECTING = "rejecting"  #: there was data, and none was accepted
-    LOST = "lost"  #: none was accepted in the last ten steps with data
+SEED_STEP = 0x2545F4914F6CDD1D
+_STARTING = Status.STARTING  # an enum's members are slow to look up
 
 
 class Sighting(NamedTuple):
@@ -71,30 +62,13 @@ class State(NamedTuple):
 
 def follow(state: State, t: float, control: Floats, result: Result, listened: bool) -> State:
     """The state after a step. Without `listened`, it brought only controls."""
-    found = result.findings
-    status, jumped = state.status, found.jumped
-    rejections = 0 if found.accepted else state.rejections + (found.usable > 0)
-    if status is Status.STARTING:
-        jumped = False
-        if found.accepted and found.certainty > 0.5:
-            status = Status.TRACKING
-    elif found.accepted:
-        status = Status.TRACKING
-    elif listened and rejections >= LOST_AFTER:
-        status = Status.LOST
-    elif listened:
-        status = Status.REJECTING if found.usable else Status.COASTING
-    seed = (state.seed + 0x2545F4914F6CDD1D) % 2**62
-    changed = (
-        t,
-        result.memory,
-        status,
-        control,
-        seed,
-        state.steps + 1,
-        state.resets + jumped,
-        rejections,
-    )
+    found, status = result.findings, state.status
+    rejections, code = standing(state.rejections, found.usable, found.accepted)
+    resets = state.resets + (found.jumped and status is not _STARTING)
+    if (found.accepted and found.certainty > 0.5) if status is _STARTING else listened:
+        status = STATUSES[code]
+    seed = (state.seed + SEED_STEP) % 2**62
+    changed = t, result.memory, status, control, seed, state.steps + 1, resets, rejections
     return tuple.__new__(State, changed + state[len(changed) :])
 
 
@@ -117,13 +91,13 @@ def enrol(state: State, sensor: Sensor, motion: Motion, busy: set[str]) -> State
     Past MOST_SENSORS names, a new one replaces the longest unheard that is not `busy`.
     """
     names, channels, old = list(state.sensors), dict(state.channels), unpack(state.memory)
-    scales, sensors = old["scales"].copy(), old["sensors"].copy()
+    count = min(len(names) + (sensor.name not in names), MOST_SENSORS)
+    scales, sensors = np.zeros((len(old["means"]), count), SCALE), np.zeros(count, SENSOR)
+    scales[:, : len(names)], sensors[: len(names)] = old["scales"], old["sensors"]
     if sensor.name in names:
         slot = names.index(sensor.name)
     elif (slot := len(names)) < MOST_SENSORS:
         names.append(sensor.name)
-        scales = np.hstack([scales, np.zeros((len(scales), 1), SCALE)])
-        sensors = np.hstack([sensors, np.zeros(1, SENSOR)])
     else:
         if not (idle := [slot for slot, name in enumerate(names) if name not in busy]):
             raise ValueError(f"a step takes at most {MOST_SENSORS} different sensors")

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,13 +22,15 @@ from kalmansac._arrays import (
     timestamp,
 )
 from kalmansac.filter import angles, checkpoint, locating, starting
-from kalmansac.filter.channels import MOST_ROWS, Part, stack
+from kalmansac.filter.channels import MOST_ROWS, Part, Rows
 from kalmansac.filter.estimate import Estimate
-from kalmansac.filter.fusing import fuse
+from kalmansac.filter.fusing import fuse, overflow
 from kalmansac.filter.kernel.mechanisms import JUMPS, SWERVES
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.nonlinear import fuse_nonlinear
-from kalmansac.filter.state import Lookout, State, Status, blank, enrol, follow, restart
+from kalmansac.filter.stacking import stack
+from kalmansac.filter.state import Lookout, State, blank, enrol, follow, restart
+from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 from kalmansac.motion.base import Control, Motion, Transition
 from kalmansac.sensors import Reading, Sensor
@@ -104,14 +107,17 @@ class KalmanSAC:
         """
         state = self._state
         # The usual step, with none of the questions that the others need.
-        if len(messages) == 1 and type(reading := messages[0]) is Reading and not state.unknown:
-            t, channel = reading.t, state.channels.get(reading.sensor.name)
-            rows = channel and state.periods is None and channel.plain_rows(reading)
-            if rows and state.t is not None and t > state.t:
-                result = fuse(state, move := self._move(state, t - state.t), rows)
-                if result.findings.finite:
-                    self._state = state = follow(state, t, state.control, result, True)
-                    return Estimate(state, (reading,), move, result)
+        reading: Any = messages[0] if len(messages) == 1 else None
+        if (
+            type(reading) is Reading
+            and state.t is not None
+            and (t := reading.t) > state.t
+            and (rows := self._plain_rows(reading))
+        ):
+            result = fuse(state, move := self._move(state, t - state.t), rows)
+            if result.findings.finite:
+                self._state = state = follow(state, t, state.control, result, True)
+                return Estimate(state, (reading,), move, result)
         self._state, estimate = self._advance(state, _common_time(messages), messages)
         return estimate
 
@@ -159,6 +165,15 @@ class KalmanSAC:
         kf._state = state
         return kf
 
+    def _plain_rows(self, reading: Reading) -> Rows | None:
+        state = self._state
+        channel = state.channels.get(reading.sensor.name)
+        if channel is None or state.periods is not None:
+            return None
+        if state.unknown and not state.unknown.keys().isdisjoint(channel.names):
+            return None
+        return channel.plain_rows(reading)
+
     def _advance(
         self, state: State, t: float, messages: Sequence[Message]
     ) -> tuple[State, Estimate]:
@@ -196,7 +211,7 @@ class KalmanSAC:
         else:
             state, result = fuse_nonlinear(state, self._motion, move, parts)
         if not result.findings.finite:
-            raise ValueError(f"the state overflows at time {t}: check the units of time and noise")
+            raise overflow(t)
         if replaced:  # by the leader alone, from which all now descend
             origins = unpack(result.memory)["marks"]["origin"]
             np.minimum(origins, 0, out=origins)
@@ -222,12 +237,17 @@ class KalmanSAC:
 
     def _move(self, state: State, dt: float) -> Transition:
         if not self._motion.linear:
-            return self._motion.transition(dt, state.control, unpack(state.memory)["means"])
+            return self._transition(dt, state.control, unpack(state.memory)["means"])
         last = self._last_move
         if last is None or last[0] != dt or last[1] is not state.control:
-            move = self._motion.transition(dt, state.control, self._still.drift)
+            move = self._transition(dt, state.control, self._still.drift)
             last = self._last_move = (dt, state.control, move)
         return last[2]
+
+    def _transition(self, dt: float, control: Floats, about: Floats) -> Transition:
+        F, drift, noise = self._motion.transition(dt, control, about)
+        # Copies have the one layout that was compiled.
+        return tuple.__new__(Transition, (F.copy(), drift.copy(), noise.copy()))
 
 
 def batches(messages: Iterable[Message]) -> Iterable[tuple[Message, ...]]:

@@ -36,6 +36,8 @@ class Transition(NamedTuple):
         return cls(F, moved - (F @ about[:, :, None])[:, :, 0], noise)
 
     def apply(self, states: Floats) -> Floats:
+        if len(self.F) == 1:
+            return states.dot(self.F[0].T) + self.drift
         return (self.F @ states[:, :, None])[:, :, 0] + self.drift
 
 

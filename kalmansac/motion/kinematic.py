@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -21,6 +20,7 @@ class _Kinematic(Motion):
     _: KW_ONLY
     states: tuple[str, ...] = ()
     _prefixes: ClassVar[tuple[str, ...]]
+    _series: ClassVar[tuple[Floats, Floats]]
 
     def __post_init__(self) -> None:
         if not isinstance(self.dims, int | np.integer) or self.dims < 1:
@@ -34,32 +34,33 @@ class _Kinematic(Motion):
         names = [prefix + axis for prefix in self._prefixes for axis in axes]
         states = state_names(self.states or names, len(names))
         self._settle(dims=int(self.dims), q=nested(q), states=states)
+        self._settle(_series=_series(len(self._prefixes), np.sqrt(np.broadcast_to(q, self.dims))))
 
     @property
     def positions(self) -> tuple[str, ...]:
         return self.states[: self.dims]
 
-    @cached_property
-    def _series(self) -> tuple[Floats, Floats, Floats]:
-        """F and the noise's root over a unit of time, and the power of dt in each entry."""
-        orders = range(len(self._prefixes))
-        depth = np.arange(len(orders))[::-1]  # integrations from the noise to each derivative
-        factorials = np.array([math.factorial(k) for k in depth])
-        F = [[1 / math.factorial(j - i) if j >= i else 0.0 for j in orders] for i in orders]
-        Q = 1 / (np.outer(factorials, factorials) * (depth[:, None] + depth + 1))
-        deviations = np.sqrt(np.broadcast_to(self.q, self.dims))
-        unit = [np.kron(F, np.eye(self.dims)), np.kron(np.linalg.cholesky(Q), np.diag(deviations))]
-        depths = np.repeat(depth, self.dims)[:, None]
-        powers = np.broadcast_arrays(np.maximum(depths - depths.T, 0), depths + 0.5)
-        return np.array(unit), np.array(powers), np.zeros((1, len(self.states)))
-
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
-        unit, powers, drift = self._series
+        unit, powers = self._series
         both = unit * dt**powers
-        return Transition(both[:1], drift, both[1:])
+        return Transition(both[:1], np.zeros((1, len(self.states))), both[1:])
 
     def scaled(self, factor: float) -> Self:
         return replace(self, q=np.multiply(self.q, factor))
+
+
+def _series(orders: int, deviations: Floats) -> tuple[Floats, Floats]:
+    """F and the noise's root over a unit of time, and the power of dt in each entry."""
+    depth = np.arange(orders)[::-1]  # integrations from the noise to each derivative
+    factorials = np.array([math.factorial(k) for k in depth])
+    F = np.triu(1 / factorials[::-1][np.abs(depth[:, None] - depth)])
+    Q = 1 / (np.outer(factorials, factorials) * (depth[:, None] + depth + 1))
+    axes = np.eye(len(deviations))
+    unit = [np.kron(F, axes), np.kron(np.linalg.cholesky(Q), axes * deviations)]
+    depths = np.repeat(depth, len(axes))[:, None]
+    return np.array(unit), np.array(
+        np.broadcast_arrays(np.maximum(depths - depths.T, 0), depths + 0.5)
+    )
 
 
 class RandomWalk(_Kinematic):

@@ -141,6 +141,10 @@ class Sensor(ABC):
         Where all rows read alike, there may be one for all.
         """
 
+    def expect(self, x: Floats, context: Any, names: Names) -> Floats:
+        """The readings alone, for a sensor whose Jacobians are dear."""
+        return self.predict(x, context, names)[0]
+
     def is_linear(self, names: Names) -> bool:
         """Whether the readings are exactly the Jacobian times x."""
         return False
@@ -195,7 +199,8 @@ def per_row(name: str, value: ArrayLike, rows: int, widths: Sequence[int]) -> Fl
 
 
 def with_context(reading: Reading, *tables: Floats) -> Reading:
-    return reading._replace(context=frozen(np.hstack(tables) if len(tables) > 1 else tables[0]))
+    context = frozen(np.hstack(tables) if len(tables) > 1 else tables[0])
+    return tuple.__new__(Reading, (*reading[:6], context, reading.favour))  # `_replace` is slow
 
 
 def positions(sensor: Sensor, motion: Motion) -> Names:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Nonlinear(Sensor):
             )
         return reading._replace(context=frozen(table))
 
-    @property
+    @cached_property
     def _width(self) -> int:
         return np.size(self.std)
 
@@ -71,19 +72,20 @@ class Nonlinear(Sensor):
         return self._width
 
     def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        rest = () if context is None else (context,)
-        shape, periods = (1 if context is None else len(context), self._width), self.periods
+        h, periods = partial(self._call, "h", context, ()), self.periods if self.angles else None
+        if self.jacobian is None:
+            slopes = [differentiate(h, state, periods) for state in x]
+        else:
+            slopes = [self._call("jacobian", context, (len(names),), state) for state in x]
+        return self.expect(x, context, names), np.array(slopes)
 
-        def h(state: Floats) -> Floats:
-            return shaped("h(x)", floats("h(x)", self.h(state.copy(), *rest)), shape)
+    def expect(self, x: Floats, context: Any, names: Names) -> Floats:
+        return np.array([self._call("h", context, (), state) for state in x])
 
-        def jacobian(state: Floats) -> Floats:
-            if self.jacobian is None:
-                return differentiate(h, state, periods)
-            given = floats("jacobian(x)", self.jacobian(state.copy(), *rest))
-            return shaped("jacobian(x)", given, (*shape, len(names)))
-
-        return np.array([h(state) for state in x]), np.array([jacobian(state) for state in x])
+    def _call(self, function: str, context: Any, more: tuple[int, ...], state: Floats) -> Floats:
+        rest, rows = ((), 1) if context is None else ((context,), len(context))
+        value = floats(f"{function}(x)", getattr(self, function)(state.copy(), *rest))
+        return shaped(f"{function}(x)", value, (rows, self._width, *more))
 
     def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
         return [near]

@@ -6,6 +6,7 @@ x axis.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats
 from kalmansac._calculus import TURN
+from kalmansac._jit import entry
 from kalmansac.motion import Motion
 from kalmansac.sensors.base import Names, Reading, per_row, with_context
 from kalmansac.sensors.mounted import Mounted
@@ -31,7 +33,7 @@ class Range(Mounted):
         return with_context(reading, per_row("anchors", anchors, reading.z.size, (1, 2, 3)))
 
     def components(self, reading: Reading, names: Names) -> int:
-        rows, dims = np.shape(reading.context)  # type: ignore[arg-type]
+        rows, dims = reading.context.shape  # type: ignore[union-attr]
         if rows and dims != self.dims(names):
             raise ValueError(
                 f"anchors has shape {(rows, dims)}, expected {(rows, self.dims(names))}"
@@ -147,11 +149,22 @@ class RangeBearing(_Sighting):
 
 
 def _ranges(place: Floats, anchors: Floats) -> tuple[Floats, Floats]:
-    offsets = place[:, None] - anchors
-    distances = np.sqrt((offsets * offsets).sum(axis=2, keepdims=True))
-    slopes = np.zeros((*distances.shape, place.shape[1] + 1))
-    slopes[:, :, 0, :-1] = offsets / np.maximum(distances, 1e-300)
+    (views, dims), rows = place.shape, len(anchors)
+    distances, slopes = np.empty((views, rows, 1)), np.zeros((views, rows, 1, dims + 1))
+    _fill_ranges(place.copy(), anchors.copy(), distances, slopes)
     return distances, slopes
+
+
+@entry
+def _fill_ranges(place: Floats, anchors: Floats, distances: Floats, slopes: Floats) -> None:
+    for v in range(len(place)):
+        for i in range(len(anchors)):
+            squared = 0.0
+            for j in range(anchors.shape[1]):
+                squared += (place[v, j] - anchors[i, j]) ** 2
+            distances[v, i, 0] = distance = math.sqrt(squared)
+            for j in range(anchors.shape[1]):
+                slopes[v, i, 0, j] = (place[v, j] - anchors[i, j]) / max(distance, 1e-300)
 
 
 def _bearings(place: Floats, heading: Floats, landmarks: Floats) -> tuple[Floats, Floats]:

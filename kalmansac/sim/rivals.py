@@ -13,7 +13,8 @@ from filterpy import kalman
 from scipy.stats import chi2
 
 from kalmansac._arrays import Floats, Mask
-from kalmansac.filter.channels import Channel, Part, stack
+from kalmansac.filter.channels import Channel, Part
+from kalmansac.filter.stacking import stack
 from kalmansac.filter.tracker import Message
 from kalmansac.motion import Control, Motion
 

@@ -134,7 +134,7 @@ def read_study(path: Path, quick: bool = False) -> Study:
 
 def _shortened(point: Point) -> Point:
     """To 40 steps, with the shocks that lie within those."""
-    scene = point.scene | {"steps": min(point.scene.get("steps", 200), 40)}
+    scene: Table = point.scene | {"steps": min(point.scene.get("steps", 200), 40)}
     end = (scene["steps"] - 1) * scene.get("dt", 1.0)
     for name, table in scene.get("faults", {}).items():
         if "at" in table:

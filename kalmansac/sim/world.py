@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, covariance_root, finite, shaped
 from kalmansac.filter.channels import Channel
-from kalmansac.filter.state import Status
+from kalmansac.filter.status import Status
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading, Sensor
@@ -52,14 +52,12 @@ class Rig:
         self, motion: Motion, times: Floats, truth: Floats, rng: np.random.Generator
     ) -> Iterator[Record]:
         channel, blank = Channel(self.sensor, 0, motion), None
-        own, biases = np.split(channel.columns, [len(channel.names)])
         for t, x in zip(times[:: self.every].tolist(), truth[:: self.every], strict=True):
             if blank is None or any(map(callable, self.context.values())):
                 given = {key: v(t, x) if callable(v) else v for key, v in self.context.items()}
                 blank = self._blank(channel, given)
-                std = channel.check(blank).std * self.noise
-            exact = self.sensor.predict(x[None, own], blank.context, channel.names)[0][0]
-            exact = np.broadcast_to(exact + (x[biases] if len(biases) else 0.0), blank.z.shape)
+                std = (part := channel.check(blank)).std * self.noise
+            exact = np.broadcast_to(channel.expect(part, x[None])[0], blank.z.shape)
             yield Record(
                 blank._replace(t=t, z=rng.normal(exact, std)),
                 np.ones(len(exact), bool),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arena import rewind, take, zeros
+from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel import mechanisms
@@ -33,13 +33,14 @@ class Effort(NamedTuple):
     least: int  # a smaller consensus is ignored
 
 
-THOROUGH = Effort(trials=256, least=1)
+THOROUGH, _CASUAL = Effort(trials=256, least=1), Effort(trials=12, least=1)
 
 
 class _Parent(NamedTuple):
     prior: Belief
     terms: Terms
     expected: Projection  # the rows as seen from the prior
+    surprise: Floats  # of each of those rows
     allowed: Floats  # 1 for the rows that its next child may take
 
 
@@ -47,11 +48,16 @@ class _Parent(NamedTuple):
 def branch(scene: Scene, parents: Bank, p: int, effort: Effort, children: Bank) -> None:
     """Append the children of parent `p`: first the one that accepts only trusted rows."""
     arena, terms, prior = scene.arena, terms_for(scene, parents, p), belief(parents, p)
-    parent = _Parent(prior, terms, observe(scene, terms, prior), parents.shares[p])
+    surprise = zeros(arena, terms.gate.shape, np.float64)
+    parent = _Parent(prior, terms, observe(scene, terms, prior), surprise, parents.shares[p])
+    _measure_surprise(parent.expected, surprise)
     followed = parents.marks[p].role >= JUMP and parents.marks[p].age > 0
+    if followed and scene.sensors[parents.marks[p].sensor].faint == 0:
+        effort = _CASUAL  # beside a supported track, little depends on finding it each time
     greedy = followed or effort.least > 1  # a group needs only its best labelling
     base, best, used = 0.0, -np.inf, arena.used[0]
-    for number in range(2 if greedy else MOST_CHILDREN):
+    places = MOST_CHILDREN // 2 if parents.marks[p].role == JUMP else MOST_CHILDREN
+    for number in range(2 if greedy else places):
         rewind(arena, used)
         c = append(children, parents, p)
         posterior, shares, mark = belief(children, c), children.shares[c], children.marks[c]
@@ -104,7 +110,14 @@ def _label(
             seen = observe(scene, terms, posterior)
         if not searching or turn == _ROUNDS:
             break
-        count = _candidates(parent, seen, labels, found > 0, pool)
+        if found:
+            count = _extensions(scene.arena, parent, seen, labels, pool)
+        else:
+            surprise = parent.surprise
+            if fresh:  # trusted rows have moved the belief
+                surprise = zeros(scene.arena, labels.shape, np.float64)
+                _measure_surprise(seen, surprise)
+            count = _candidates(parent, surprise, pool)
         if count == 0:
             break
         fresh = consensus(
@@ -124,34 +137,44 @@ def _label(
 
 
 @kernel
-def _candidates(
-    parent: _Parent, seen: Projection, labels: Floats, extending: bool, pool: Ints
-) -> int:
-    """List the rows that could start a consensus, or fix what one has left wide; count them."""
-    scan, taken, count = parent.terms.scan, 0, 0
-    for i in range(len(labels) if extending else 0):
+def _candidates(parent: _Parent, surprise: Floats, pool: Ints) -> int:
+    """List the rows that could start a consensus, and count them."""
+    count = 0
+    for i in range(len(surprise)):
+        pool[count] = i
+        count += (parent.allowed[i] > 0.0) & (surprise[i] < _reach(parent.terms, i))
+    return count
+
+
+@kernel
+def _extensions(arena: Arena, parent: _Parent, seen: Projection, labels: Floats, pool: Ints) -> int:
+    """List the rows that could fix what a consensus has left wide, and count them."""
+    wide, any_wide = zeros(arena, labels.shape, np.bool_), 0
+    for a in range(len(seen.variance)):
+        for i in range(len(labels)):
+            wide[i] |= seen.variance[a, i] > _PIVOTAL / (1 - _PIVOTAL)
+            any_wide += wide[i]
+    if not any_wide:
+        return 0
+    scan, surprise, taken, count = parent.terms.scan, zeros(arena, labels.shape, np.float64), 0, 0
+    _measure_surprise(seen, surprise)
+    for i in range(len(labels)):
         if labels[i] > 0.0 and scan[i] >= 0:
             taken |= 1 << scan[i]
     for i in range(len(labels)):
         if parent.allowed[i] == 0.0 or labels[i] > 0.0 or (scan[i] >= 0 and taken >> scan[i] & 1):
             continue
-        cost, widest = _surprise(seen, i)
         pool[count] = i
-        if not extending:
-            count += cost < _reach(parent.terms, i)
-        elif widest > _PIVOTAL / (1 - _PIVOTAL):
-            count += cost < parent.terms.gate[i]
+        count += wide[i] and surprise[i] < parent.terms.gate[i]
     return count
 
 
 @kernel
-def _surprise(seen: Projection, i: int) -> tuple[float, float]:
-    """About the squared Mahalanobis distance of row `i`; and the belief's widest variance on it."""
-    cost = widest = 0.0
+def _measure_surprise(seen: Projection, costs: Floats) -> None:
+    """Add about the squared Mahalanobis distance of each row."""
     for a in range(len(seen.residual)):
-        cost += seen.residual[a, i] ** 2 / (1 + seen.variance[a, i])
-        widest = max(widest, seen.variance[a, i])
-    return cost, widest
+        for i in range(len(costs)):
+            costs[i] += seen.residual[a, i] ** 2 / (1 + seen.variance[a, i])
 
 
 @kernel
@@ -175,8 +198,14 @@ def _soften(
         if parent.allowed[i] == 0.0:
             continue
         inside = shares[i] == 1.0
-        odds, leverage = _odds_given_the_rest(parent.terms, seen, i, inside)
-        if leverage > _PIVOTAL or parent.terms.scan[i] >= 0 or (inside and found == 1):
+        odds, spread, leverage = _odds_given_the_rest(parent.terms, seen, i, inside)
+        pivotal = (leverage > _PIVOTAL) | (parent.terms.scan[i] >= 0) | (inside & (found == 1))
+        # The spread's logarithm is dear, and seldom matters.
+        if (not pivotal) & ((odds - 0.5 / spread if inside else -odds) > _SURE):
+            continue
+        if odds > -10.0 and not 0.9 <= spread <= 1.1:
+            odds -= abs(math.log(spread)) / 2
+        if pivotal:
             if inside and odds < pivot_odds:
                 pivot, pivot_odds = i, odds
         elif (odds if inside else -odds) < _SURE and uses(scene.without, mechanisms.SOFT_WEIGHTS):
@@ -191,8 +220,8 @@ def _soften(
 @kernel
 def _odds_given_the_rest(
     terms: Terms, seen: Projection, i: int, inside: bool
-) -> tuple[float, float]:
-    """Log odds that row `i` is an inlier, as the other rows predict it; and its leverage."""
+) -> tuple[float, float, float]:
+    """Log odds that row `i` is an inlier as the others predict it, but for the spread; leverage."""
     cost, spread, leverage = 0.0, 1.0, 0.0
     for a in range(len(seen.residual)):
         variance = seen.variance[a, i]
@@ -200,9 +229,7 @@ def _odds_given_the_rest(
         cost, spread = cost + seen.residual[a, i] ** 2 / left, spread * left
         leverage = max(leverage, variance if inside else variance / left)
     margin = terms.gate[i] + side_cost(terms.side[i], seen.residual[0, i]) - cost
-    if margin > -20.0 and (spread < 0.9 or spread > 1.1):  # else the logarithm changes nothing
-        margin -= abs(math.log(spread))
-    return margin / 2, leverage
+    return margin / 2, spread, leverage
 
 
 @kernel
@@ -238,12 +265,12 @@ def _exclude(scene: Scene, parent: _Parent, shares: Floats, pivot: int) -> bool:
     sensor, contested = scene.batch.sensor, -1
     left_out = zeros(scene.arena, scene.sensors.shape, np.int64)
     for i in range(len(shares)):
-        free = parent.allowed[i] > 0.0 and shares[i] == 0.0
-        if free and _surprise(parent.expected, i)[0] < _reach(parent.terms, i):
+        free = (parent.allowed[i] > 0.0) & (shares[i] == 0.0)
+        if free & (parent.surprise[i] < _reach(parent.terms, i)):
             left_out[sensor[i]] += 1
             if contested < 0 or left_out[sensor[i]] > left_out[contested]:
                 contested = sensor[i]
     for i in range(len(shares)):
-        if i == pivot or (pivot < 0 and sensor[i] == contested and shares[i] > 0.0):
-            parent.allowed[i] = 0.0
+        grouped = (pivot < 0) & (sensor[i] == contested) & (shares[i] > 0.0)
+        parent.allowed[i] *= not (grouped | (i == pivot))
     return contested >= 0

@@ -55,11 +55,17 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
     weak = zeros(scene.arena, scene.sensors.shape, np.bool_)
     for i in range(len(shares)):
         rejected[batch.sensor[i]] += batch.dims[i] > 0 and shares[i] <= 0.5
-    worst, worst_rank = -1, 0
+    worst, worst_rank, spare = -1, 0, 0.0
+    for s in range(len(scene.sensors)):
+        spare += (batch.usable[s] - rejected[s] - _usual(scene, s) / 2) * (
+            not scene.sensors[s].trusted
+        )
     for s in range(len(scene.sensors)):
         exclusive, accepted = scene.sensors[s].exclusive, batch.usable[s] - rejected[s]
-        usual = scene.odds[s].share * (1 if exclusive else batch.usable[s])
-        weak[s] = rejected[s] > 0 and (accepted < usual / 2 or hinted)
+        usual = _usual(scene, s)
+        # One poor step is chance, if the other sensors make up for it.
+        excused = accepted > 0 and spare >= 0.0 and scene.sensors[s].faint == 0
+        weak[s] = rejected[s] > 0 and ((accepted < usual / 2 and not excused) or hinted)
         due = accepted < usual - math.sqrt(usual) or not random_below(
             scene.random, _SCOUTING_PERIOD
         )
@@ -74,6 +80,13 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
         suspects[i] = troubled and batch.dims[i] > 0 and shares[i] <= 0.5
     origin = children.marks[leader].parent
     return Trouble(origin, worst, worst >= 0 and weak[worst], suspects, unclaimed)
+
+
+@kernel
+def _usual(scene: Scene, s: int) -> float:
+    """How many inliers a sensor's rows tend to hold."""
+    rows = scene.batch.usable[s]
+    return scene.odds[s].share * (min(rows, 1) if scene.sensors[s].exclusive else rows)
 
 
 @kernel
@@ -121,7 +134,10 @@ def jump(
 @kernel
 def least_group(scene: Scene, s: int) -> int:
     """The fewest rows of a sensor that are worth following beside a supported track."""
-    return 3 if scene.batch.usable[s] > 4 else 1
+    batch = scene.batch
+    if batch.usable[s] <= 4:
+        return 1
+    return 2 + (1 if fixes_state(batch, s) else 2)  # two more than fit anywhere
 
 
 @kernel

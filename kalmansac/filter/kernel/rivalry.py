@@ -163,7 +163,10 @@ def _disputed_support(scene: Scene, children: Bank, c: int, leader: int) -> tupl
                 first, second = children.shares[c, i] > 0.5, children.shares[leader, i] > 0.5
                 mine, theirs, shared = mine + first, theirs + second, shared + (first and second)
         whole = fixes_state(batch, s)
-        own += mine - shared if 2 * shared < mine or not whole else 0
+        if whole:
+            own += mine - shared if 2 * shared < mine else 0
+        else:  # anywhere, a few of another sensor's short rows fit by chance
+            own += max(mine - shared - (s != mark.sensor) * (batch.span[s] + 1), 0)
         if mark.role == TRACK and mine and not shared:
             mark.sensor = s
         # Even a lost track finds a false alarm in most scans, or a few ranges that meet.

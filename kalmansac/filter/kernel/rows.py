@@ -56,37 +56,61 @@ def whiten(
     """
     views, rows, components = z.shape
     states = _last_observed(H)
-    target = zeros(arena, (views, components, rows), np.float64)
-    jacobian = zeros(arena, (views, states, components, rows), np.float64)
+    target = take(arena, (views, components, rows), np.float64)
+    jacobian = take(arena, (views, states, components, rows), np.float64)
     dims, owner = zeros(arena, (rows,), np.int64), take(arena, (rows,), np.int64)
     count, span = zeros(arena, (sensors,), np.int64), zeros(arena, (sensors,), np.int64)
     widest, odds = zeros(arena, (sensors,), np.int64), take(arena, (rows,), np.float64)
-    seen = zeros(arena, (sensors, states), np.bool_)
-    log_std, last_std, last_log, gain = 0.0, 1.0, 0.0, 1.0
-    for i in range(rows):
-        h, s = min(i, H.shape[1] - 1), sensor[min(i, len(sensor) - 1)]
-        for a in range(components):
-            deviation = std[min(i, len(std) - 1), a]
-            if not (math.isfinite(z[0, i, a]) and deviation < _UNOBSERVED):
-                continue
-            if deviation != last_std:
-                last_std, last_log, gain = deviation, math.log(deviation), 1 / deviation
-            log_std += last_log
-            dims[i] += 1
-            for v in range(views):
+    gains, log_std = take(arena, (rows,), np.float64), 0.0
+    for a in range(components):
+        log_std += _invert(z, std, a, gains)
+        for i in range(rows):
+            dims[i] += gains[i] > 0.0
+        for v in range(views):
+            for i in range(rows):
                 # A hypothesis that cannot predict the row has to reject it.
-                sound = v == 0 or math.isfinite(z[v, i, a])
-                target[v, a, i] = min(max(z[v, i, a] * gain, -_FAR), _FAR) if sound else _FAR
-                for j in range(states if sound else 0):
-                    jacobian[v, j, a, i] = H[v, h, a, j] * gain
-                    seen[s, j] |= H[v, h, a, j] != 0.0
-        owner[i], odds[i] = s, favour[min(i, len(favour) - 1)]
-        count[s] += dims[i] > 0
-        widest[s] = max(widest[s], dims[i])
+                value = z[v, i, a] * gains[i] if math.isfinite(z[v, i, a]) else _FAR
+                target[v, a, i] = min(max(value, -_FAR), _FAR) if gains[i] > 0.0 else 0.0
+            for j in range(states):
+                for i in range(rows):
+                    slope = H[v, i if H.shape[1] > 1 else 0, a, j] * gains[i]
+                    sound = (gains[i] > 0.0) & math.isfinite(z[v, i, a])
+                    jacobian[v, j, a, i] = slope if sound else 0.0
+    for i in range(rows):
+        owner[i], odds[i] = sensor[min(i, len(sensor) - 1)], favour[min(i, len(favour) - 1)]
     for s in range(sensors):
-        for j in range(states):
-            span[s] += seen[s, j]
+        usable = most = 0
+        for i in range(rows):
+            own = dims[i] if owner[i] == s else 0
+            usable, most = usable + (own > 0), max(most, own)
+        count[s], widest[s] = usable, most
+        for j in range(states if usable else 0):
+            span[s] += _observes(jacobian, owner, s, j)
     return Batch(target, jacobian, dims, owner, odds, count, widest, span, log_std)
+
+
+@kernel
+def _invert(z: Floats, std: Floats, a: int, gains: Floats) -> float:
+    """Write 1 / std for component `a` of each row, or 0 if it is missing; sum the log std."""
+    total, last, log, gain = 0.0, 1.0, 0.0, 1.0
+    for i in range(len(gains)):
+        deviation = std[min(i, len(std) - 1), a]
+        gains[i] = 0.0
+        if math.isfinite(z[0, i, a]) and deviation < _UNOBSERVED:
+            if deviation != last:
+                last, log, gain = deviation, math.log(deviation), 1 / deviation
+            total, gains[i] = total + log, gain
+    return total
+
+
+@kernel
+def _observes(jacobian: Floats, owner: Ints, s: int, j: int) -> bool:
+    for i in range(len(owner)):
+        for v in range(len(jacobian) if owner[i] == s else 0):
+            for a in range(jacobian.shape[2]):
+                if jacobian[v, j, a, i] != 0.0:
+                    return True
+    return False
 
 
 @kernel

@@ -1,0 +1,135 @@
+"""A step's readings as one batch of linear rows, and whether that linearisation holds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import entry, kernel
+from kalmansac.filter.channels import Part, Rows
+
+# A linearisation holds if it predicts every row to within this many deviations.
+_TOLERANCE = 0.2
+_NONE = np.zeros((0, 0, 0))
+
+
+def stack(parts: Sequence[Part], about: Floats) -> Rows:
+    """With a view from each state in `about`, unless all sensors are linear.
+
+    Shorter rows are padded with missing components.
+    """
+    views, total, d, n = 1, 0, 1, about.shape[1]
+    for part in parts:
+        views = views if part.channel.linear else len(about)
+        total, d = total + len(part.z), max(d, part.z.shape[1])
+    z, H = np.empty((views, total, d)), np.zeros((views, total, d, n))
+    rows = z, H, np.empty((total, d)), np.empty(total), np.empty(total, np.int64)
+    # Copies have the one layout that was compiled, whatever a sensor or a user made.
+    about, start = about.copy(), 0
+    for part in parts:
+        channel, values, _, favour, std, decorrelate = part
+        if not len(values):
+            continue
+        predicted, slopes = channel.predict(part, about)
+        model = _NONE if channel.linear else predicted.copy(), slopes.copy(), about
+        sensor = channel.columns, channel.periods, channel.slot
+        _fill(*rows, start, values.copy(), std, favour, *model, *sensor)
+        if decorrelate is not None:
+            own = (slice(None), slice(start, start + len(values)), slice(values.shape[1]))
+            known = np.isfinite(z[own])
+            mixed = (decorrelate @ np.where(known, z[own], 0.0)[..., None])[..., 0]
+            z[own], H[own] = np.where(known, mixed, np.nan), decorrelate @ H[own]
+        start += len(values)
+    return tuple.__new__(Rows, rows)
+
+
+def holds(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:
+    """Whether each view still predicts the rows at its point. Further points use the first."""
+    start, points = 0, points.copy()
+    for part in parts:
+        if len(part.z) and not (channel := part.channel).linear:
+            if part.decorrelate is not None:
+                return _holds_when_stacked(rows, parts, points)
+            expected, z = channel.expect(part, points).copy(), part.z.copy()
+            if _bends(rows.z, rows.H, rows.std, start, z, expected, channel.periods, points):
+                return False
+        start += len(part.z)
+    return True
+
+
+def _holds_when_stacked(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:
+    again, views = stack(parts, points), np.arange(len(points))
+    views[len(rows.z) :] = 0
+    with np.errstate(invalid="ignore", over="ignore"):  # in rows that are skipped
+        turn = (again.H - rows.H[views]) @ points[:, None, :, None]
+        return not (np.abs(again.z - rows.z[views] - turn[..., 0]) > _TOLERANCE * rows.std).any()
+
+
+@kernel
+def _wrapped(error: float, periods: Floats, a: int) -> float:
+    period = periods[min(a, len(periods) - 1)]
+    return error - period * np.rint(error / period) if period else error
+
+
+@entry
+def _fill(
+    z: Floats, H: Floats, stds: Floats, favours: Floats, slots: Ints, start: int,
+    values: Floats, std: Floats, favour: Floats,
+    predicted: Floats, slopes: Floats, about: Floats,
+    columns: Ints, periods: Floats, slot: int,
+) -> None:  # fmt: skip
+    """Write one part from row `start`, as z = H x.
+
+    `predicted` is empty if the sensor is linear, and `columns` end with its biases.
+    """
+    (rows, d), own = values.shape, slopes.shape[3]
+    for i in range(rows):
+        favours[start + i], slots[start + i] = favour[min(i, len(favour) - 1)], slot
+        for a in range(stds.shape[1]):
+            stds[start + i, a] = std[min(i, len(std) - 1), min(a, d - 1)]
+    for v in range(len(z)):
+        for i in range(rows):
+            slope = slopes[min(v, len(slopes) - 1), min(i, slopes.shape[1] - 1)]
+            for a in range(d, z.shape[2]):
+                z[v, start + i, a] = math.nan
+            for a in range(d):
+                value, line = values[i, a], H[v, start + i, a]
+                if len(predicted):
+                    value -= predicted[v, min(i, predicted.shape[1] - 1), a]
+                    value = _wrapped(value, periods, a)
+                if len(columns) > own:
+                    line[columns[own + a]] = 1.0
+                for j in range(own):
+                    line[columns[j]] += slope[a, j]
+                for j in range(len(line)):  # a wild slope makes the value NaN
+                    value += line[j] * (about[v, j] if len(predicted) else 0.0)
+                z[v, start + i, a] = value
+
+
+@entry
+def _bends(
+    z: Floats,
+    H: Floats,
+    std: Floats,
+    start: int,
+    values: Floats,
+    expected: Floats,
+    periods: Floats,
+    points: Floats,
+) -> bool:
+    for p in range(len(points)):
+        v = p if p < len(z) else 0
+        for i in range(len(values)):
+            for a in range(values.shape[1]):
+                error = _wrapped(
+                    values[i, a] - expected[p, min(i, expected.shape[1] - 1), a], periods, a
+                )
+                error -= z[v, start + i, a]
+                for j in range(points.shape[1]):
+                    error += H[v, start + i, a, j] * points[p, j]
+                if abs(error) > _TOLERANCE * std[start + i, a]:
+                    return True
+    return False
