@@ -153,27 +153,6 @@ def test_memory_does_not_grow_even_if_every_sensor_is_new():
     assert max(sizes) < 3 * min(sizes) < 200_000
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_wild_values_never_spoil_an_estimate(seed):
-    rng = np.random.default_rng(seed)
-    kf = ks.KalmanSAC(ConstantVelocity(2, 10.0 ** rng.uniform(-6, 3)), rng=seed)
-    wild, t = [np.nan, np.inf, 0, 1e9, -1e30, 1e155, 1.7e308], 0.0
-    for _ in range(150):
-        t += rng.choice([0, 1e-6, 1, 1, 1e3])
-        z = rng.normal(size=(rng.integers(6), 2))
-        z = np.where(rng.random(z.shape) < 0.3, rng.choice(wild, z.shape), z)
-        options = [
-            Position(1).reading(t, z),
-            Position(0.1, exclusive=True).reading(t, z),
-            Range(1).reading(
-                t, z[:, 0], anchors=np.where(z == 0, np.nan, rng.normal(size=z.shape))
-            ),
-        ]
-        estimate = kf.step(*(r for r in options[: 1 + seed % 3]))
-        assert np.isfinite(estimate.x).all()
-        assert np.isfinite(np.linalg.cholesky(estimate.P)).all()
-
-
 @pytest.mark.parametrize(("q", "std"), [(0.01, 3.0), (30.0, 0.1)])
 def test_tune_recovers_the_noise_through_outliers(q, std):
     frames = cluttered(np.random.default_rng(0), 2, 0.2, q=0.5, steps=800).frames

@@ -11,7 +11,7 @@ from kalmansac._calculus import turns
 from kalmansac.motion import Motion
 from kalmansac.sensors import Position, Reading, Sensor
 
-MOST_ROWS = 200_000  # in a step
+MOST_ROWS, _MOST_VALUES = 200_000, 10_000_000  # in a step; the values are its Jacobian's
 _IMPARTIAL = np.zeros(1)
 
 
@@ -57,6 +57,7 @@ class Channel:
         # Most readings bring nothing but z, so these are worked out once.
         self._plain_std: Floats | None = None
         self._plain_H: Floats | None = None
+        self._most_plain_rows = 0
         self._plain_prediction: tuple[Floats, Floats] | None = None
 
     def plain_rows(self, reading: Reading) -> Rows | None:
@@ -67,7 +68,7 @@ class Channel:
             return None
         if z.ndim == 1:
             z = z[None]
-        if z.shape[1:] != self._plain_std.shape[1:] or len(z) > MOST_ROWS:
+        if z.shape[1:] != self._plain_std.shape[1:] or len(z) > self._most_plain_rows:
             return None
         return tuple.__new__(Rows, (z[None].copy(), H, self._plain_std, _IMPARTIAL, self._slots))
 
@@ -104,20 +105,19 @@ class Channel:
         if fixed and self._plain_prediction:
             return self._plain_prediction
         about = about[:1] if self.linear else about
-        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):  # such rows are skipped
-            z, slopes = self.sensor.predict(about.take(self._own, 1), part.context, self.names)
+        z, slopes = self.sensor.predict(about.take(self._own, 1), part.context, self.names)
         self._check_shape("readings", z.shape, (len(about), *part.z.shape))
         self._check_shape("Jacobians", slopes.shape, (len(about), *part.z.shape, len(self._own)))
         if fixed:
             self._plain_prediction = z, slopes
+            self._most_plain_rows = most_rows(z.shape[2], self._states)
             self._plain_H = H = np.zeros((*slopes.shape[:3], self._states))
             H[..., self._own] = slopes
             H[..., range(len(self._biases)), self._biases] += 1.0
         return self._biased(z, about), slopes
 
     def expect(self, part: Part, about: Floats) -> Floats:
-        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-            z = self.sensor.expect(about.take(self._own, 1), part.context, self.names)
+        z = self.sensor.expect(about.take(self._own, 1), part.context, self.names)
         self._check_shape("readings", z.shape, (len(about), *part.z.shape))
         return self._biased(z, about)
 
@@ -128,6 +128,21 @@ class Channel:
 
     def _biased(self, z: Floats, about: Floats) -> Floats:
         return z + about[:, None, self._biases] if self.sensor.bias else z
+
+
+def most_rows(components: int, states: int) -> int:
+    return min(MOST_ROWS, _MOST_VALUES // (components * states))
+
+
+def check_size(parts: list[Part], states: int) -> None:
+    rows, components = 0, 1
+    for part in parts:
+        rows, components = rows + len(part.z), max(components, part.z.shape[1])
+    if rows > (most := most_rows(components, states)):
+        why = f": rows times components times states is at most {_MOST_VALUES:,}"
+        raise ValueError(
+            f"a step has {rows:,} rows, and the limit is {most:,}{why * (most < MOST_ROWS)}"
+        )
 
 
 def _broadcast_std(std: Floats, z: Floats, d: int) -> Floats:

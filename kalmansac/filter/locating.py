@@ -51,13 +51,12 @@ def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> b
         return True  # to be safe
     z = part.z[rows] - (near[channel.columns[len(own) :]] if channel.sensor.bias else 0.0)
     context = None if part.context is None else part.context[rows]
-    with np.errstate(all="ignore"):
-        if not (starts := channel.sensor.solve(z, context, near[own], channel.names)):
-            return False
-        points = np.tile(near, (len(starts), 1))
-        points[:, own] = starts
-        errors = wrap(part.z - channel.expect(part, points), channel.periods) / part.std
-        fits = np.linalg.norm(errors, axis=2) < 2 * _THRESHOLD
+    if not (starts := channel.sensor.solve(z, context, near[own], channel.names)):
+        return False
+    points = np.tile(near, (len(starts), 1))
+    points[:, own] = starts
+    errors = wrap(part.z - channel.expect(part, points), channel.periods) / part.std
+    fits = np.linalg.norm(errors, axis=2) < 2 * _THRESHOLD
     gains = (fits & (distances > 4 * _THRESHOLD)).any(axis=1)
     return bool((gains & (fits.sum(axis=1) > np.count_nonzero(rows))).any())
 
@@ -89,8 +88,7 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
     # The target's movement over the span looks like more noise.
     for blur in (1, 4, 16) if span else (1,):
         model = _Resection(channel, size, near[own], z, context, blur * std)
-        with np.errstate(all="ignore"):  # a wild sample just fails to fit
-            fit = ransac.fit(model, rows, threshold=_THRESHOLD, max_trials=64)
+        fit = ransac.fit(model, rows, threshold=_THRESHOLD, max_trials=64)
         if fit.inliers.mean() > 0.7:
             break
     if not fit:

@@ -63,9 +63,8 @@ def holds(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:
 def _holds_when_stacked(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:
     again, views = stack(parts, points), np.arange(len(points))
     views[len(rows.z) :] = 0
-    with np.errstate(invalid="ignore", over="ignore"):  # in rows that are skipped
-        turn = (again.H - rows.H[views]) @ points[:, None, :, None]
-        return not (np.abs(again.z - rows.z[views] - turn[..., 0]) > _TOLERANCE * rows.std).any()
+    turn = (again.H - rows.H[views]) @ points[:, None, :, None]
+    return not (np.abs(again.z - rows.z[views] - turn[..., 0]) > _TOLERANCE * rows.std).any()
 
 
 @kernel

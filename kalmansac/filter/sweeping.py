@@ -11,7 +11,7 @@ import numpy as np
 from kalmansac._arena import Arena, rewind
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import uncounted_entry
-from kalmansac.filter.channels import MOST_ROWS, Rows
+from kalmansac.filter.channels import Rows, most_rows
 from kalmansac.filter.fusing import overflow
 from kalmansac.filter.kernel.memory import open_memory
 from kalmansac.filter.kernel.step import step
@@ -42,7 +42,8 @@ def sweep(
 ) -> Track:
     """`t` is sorted, with a time for each row of `z`. The sensor must need nothing but z."""
     edges = np.append(np.flatnonzero(np.diff(t, prepend=-np.inf)), len(t))
-    times, plain = t[edges[:-1]], kf.motion.linear and np.diff(edges).max() <= MOST_ROWS
+    times, most = t[edges[:-1]], most_rows(z.size // len(z), len(kf.motion.states))
+    plain = kf.motion.linear and np.diff(edges).max() <= most
     early, rows = [], None
     for k, time in enumerate(times):  # until the filter has started
         reading = sensor.reading(time, z[edges[k] : edges[k + 1]])

@@ -22,7 +22,7 @@ from kalmansac._arrays import (
     timestamp,
 )
 from kalmansac.filter import angles, checkpoint, locating, starting
-from kalmansac.filter.channels import MOST_ROWS, Part, Rows
+from kalmansac.filter.channels import Part, Rows, check_size
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import fuse, overflow
 from kalmansac.filter.kernel.mechanisms import JUMPS, SWERVES
@@ -37,6 +37,7 @@ from kalmansac.sensors import Reading, Sensor
 
 Message = Reading | Control
 MOST_STATES = 100
+_LONGEST_STEP = 1e30
 
 
 class KalmanSAC:
@@ -174,6 +175,7 @@ class KalmanSAC:
             return None
         return channel.plain_rows(reading)
 
+    @np.errstate(all="ignore")  # wild rows are skipped, and an overflow of the state is reported
     def _advance(
         self, state: State, t: float, messages: Sequence[Message]
     ) -> tuple[State, Estimate]:
@@ -194,8 +196,7 @@ class KalmanSAC:
             parts.append(channel.check(message))
             linear &= channel.linear
 
-        if (count := sum([len(part.z) for part in parts])) > MOST_ROWS:
-            raise ValueError(f"a step has {count:,} rows, and the limit is {MOST_ROWS:,}")
+        check_size(parts, len(self._motion.states))
         move = self._move(state, dt) if state.placed and dt else self._still
         if not linear:
             state = state._replace(lookout=locating.remember(state.lookout, parts, t))
@@ -237,7 +238,8 @@ class KalmanSAC:
 
     def _move(self, state: State, dt: float) -> Transition:
         if not self._motion.linear:
-            return self._transition(dt, state.control, unpack(state.memory)["means"])
+            with np.errstate(all="ignore"):
+                return self._transition(dt, state.control, unpack(state.memory)["means"])
         last = self._last_move
         if last is None or last[0] != dt or last[1] is not state.control:
             move = self._transition(dt, state.control, self._still.drift)
@@ -245,6 +247,8 @@ class KalmanSAC:
         return last[2]
 
     def _transition(self, dt: float, control: Floats, about: Floats) -> Transition:
+        if dt > _LONGEST_STEP:
+            raise ValueError(f"a step of {dt:g} is too long: check the units of time")
         F, drift, noise = self._motion.transition(dt, control, about)
         # Copies have the one layout that was compiled.
         return tuple.__new__(Transition, (F.copy(), drift.copy(), noise.copy()))

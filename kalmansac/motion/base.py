@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, frozen, shaped, timestamp
 
+_LARGEST_CONTROL = 1e25
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Control:
@@ -71,7 +73,10 @@ class Motion(ABC):
         """A message that sets the control input from time `t` on. Before the first it is zero."""
         if not self.inputs:
             raise ValueError(f"this {type(self).__name__} takes no control")
-        return Control(timestamp("t", t), frozen(shaped("u", finite("u", u), (self.inputs,))))
+        values = shaped("u", finite("u", u), (self.inputs,))
+        if np.abs(values).max() > _LARGEST_CONTROL:  # it would hold, and overflow every later step
+            raise ValueError(f"u must be at most {_LARGEST_CONTROL:g} in size, got {values}")
+        return Control(timestamp("t", t), frozen(values))
 
     def __add__(self, other: Motion) -> Combined:
         if not isinstance(other, Motion):

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from kalmansac._arrays import Seed, floats, frozen, seed_of, shaped
 from kalmansac.ransac.methods import PLENTY, SOME, Method
 from kalmansac.ransac.models.linear import Line, Plane
+from kalmansac.ransac.sampling import Random
 from kalmansac.ransac.shortcut import fit_hyperplane
 from kalmansac.ransac.solving import REASONS, Fit, Wish, choose, fit_task
 from kalmansac.ransac.task import MOST_ROWS, bind
@@ -65,7 +66,14 @@ def _fit(model: Any, data: Sequence[ArrayLike], method: Any, wish: Wish, seed: i
         params, inliers, trials, reason = fit_hyperplane(model.arrange(data)[0], *options)
         if reason:
             return Fit(params, frozen(inliers), options[0], trials, REASONS[reason])
-    random = np.array([seed], np.uint64)
+    return _fit_any(model, data, method, wish, np.array([seed], np.uint64), plain)
+
+
+@np.errstate(all="ignore")  # a wild row is an outlier
+def _fit_any(
+    model: Any, data: Sequence[ArrayLike], method: Any, wish: Wish, random: Random, plain: bool
+) -> Fit:
+    quality = wish.quality
     task = bind(model, data, random, SOME if plain else MOST_ROWS)
     if quality is not None:
         wish = wish._replace(quality=shaped("quality", quality, (task.total,)))
@@ -79,8 +87,10 @@ def _fit(model: Any, data: Sequence[ArrayLike], method: Any, wish: Wish, seed: i
 
 
 def check_options(threshold: float | None, confidence: float, max_trials: int) -> None:
-    if threshold is not None and not 0 < threshold < 1e150:
-        raise ValueError(f"threshold must be a positive distance, got {threshold}")
+    if threshold is not None and not 1e-75 < threshold < 1e75:
+        raise ValueError(
+            f"threshold must be a positive distance, from 1e-75 to 1e75, got {threshold}"
+        )
     if not 0 < confidence <= 1:
         raise ValueError(f"confidence must be above 0 and at most 1, got {confidence}")
     if not isinstance(max_trials, int | np.integer) or max_trials < 1:

@@ -133,7 +133,7 @@ def _probabilities(quality: Floats | None) -> Floats:
 
 
 def score(method: Method, task: Task, settings: Settings) -> Any:
-    bound = settings.threshold**2
+    bound = min(settings.threshold, 1e150) ** 2
     if method.score == "lts":
         return scale.Trimmed((settings.rows + task.sample_size + 1) // 2)
     if method.finds_scale:

@@ -95,7 +95,7 @@ class Trimmed(NamedTuple):
 
     def judge(self, errors: Floats, prior_cost: float) -> Verdict:
         total, bound = _trimmed_sum(errors, self.kept)
-        cost = self.kept / 2 * math.log(total + 1e-300)
+        cost = self.kept / 2 * math.log(max(total, 1e-300))
         return Verdict(prior_cost + cost, bound, self.kept // 2)  # to search for longer
 
     def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:

@@ -120,6 +120,8 @@ def _bind_built_in(model: BuiltIn, data: Sequence[ArrayLike], random: Random, mi
     columns, order, *measures = prepare(table, split, raw, mixed, random)
     frame, name = Frame(*measures), type(model).__name__
     _check_rows(name, len(order), size)
+    if not 1e-75 < frame.unit.min() <= frame.unit.max() < 1e75:
+        raise ValueError("the data's spread must be from 1e-75 to 1e75: rescale it")
     # Room for the Jacobians of a refit; only what is used is ever paged in.
     words = max(length + 2, 24) * (len(order) + 2) + 4 * length**2 + 256
     arena = Arena(np.empty(words), np.zeros(1, np.int64))

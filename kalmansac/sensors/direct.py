@@ -129,7 +129,7 @@ class Doppler(Sensor):
         """As `Sensor.reading`. `directions` has each return's azimuth, or a vector towards it."""
         reading = super().reading(t, z, **rest)
         ways = per_row("directions", directions, reading.z.size, (1, 2, 3))
-        with np.errstate(invalid="ignore", over="ignore"):  # such rows are skipped
+        with np.errstate(all="ignore"):  # such rows are skipped
             if ways.shape[1] == 1:
                 ways = np.hstack([np.cos(ways), np.sin(ways)])
             ways = np.hstack([ways, np.zeros((len(ways), 3 - ways.shape[1]))])

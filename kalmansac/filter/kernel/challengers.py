@@ -16,7 +16,7 @@ from kalmansac._arrays import Floats, Mask
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel.bank import DISPLACED, JUMP, NOISE, SWERVE, Bank, append, belief
 from kalmansac.filter.kernel.branching import THOROUGH, Effort
-from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for
+from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for, vantage
 from kalmansac.filter.kernel.gaussian import Belief, absorb, clone, propagate, widen
 from kalmansac.filter.kernel.learning import FIRST_DOF, ONE_SIDED
 from kalmansac.filter.kernel.rows import fixes_state
@@ -105,6 +105,8 @@ def jump(
                 for k in range(j + 1):
                     parents.roots[p, j, k] = 0.0
     else:
+        if trouble.weak:
+            _recall(scene, parents, p)
         _widths_that_reach(scene, parents, p, trouble.suspects, widths)
     # Only the states that these rows observe are forgotten, so a jump leaves no false velocity.
     # If that has not helped for long, the velocity may be what is wrong.
@@ -138,6 +140,27 @@ def least_group(scene: Scene, s: int) -> int:
     if batch.usable[s] <= 4:
         return 1
     return 2 + (1 if fixes_state(batch, s) else 2)  # two more than fit anywhere
+
+
+@kernel
+def _recall(scene: Scene, parents: Bank, p: int) -> None:
+    """Put a track back at zero if it is so far out that rounding hides the rows' noise.
+
+    A clock that jumps from zero to today can do that.
+    """
+    jacobian, mean, astray = scene.batch.jacobian[vantage(scene, p)], parents.means[p], False
+    slopes = zeros(scene.arena, mean.shape, np.float64)
+    for j in range(len(jacobian)):
+        for a in range(jacobian.shape[1]):
+            for i in range(jacobian.shape[2]):
+                slopes[j] = max(slopes[j], abs(jacobian[j, a, i]))
+        astray |= slopes[j] * abs(mean[j]) > _WIDEST
+    for j in range(len(mean) if astray else 0):
+        variance = 0.0
+        for k in range(j + 1):
+            variance += parents.roots[p, j, k] ** 2
+        if slopes[j] > 0.0 or mean[j] ** 2 < 25 * variance:
+            mean[j] = 0.0
 
 
 @kernel

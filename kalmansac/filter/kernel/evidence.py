@@ -127,6 +127,9 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> Evide
             earned, fit = gates - errors + labelling - model.none, fit + gates - errors
             # Different anchors or satellites agree by a fault less readily than repeated values.
             limit = SATURATION if fixes_state(batch, s) else 2 * SATURATION
+            if fixes_state(batch, s) and batch.span[s] > 3:
+                # A group narrows each state more than one row does, and must afford that price.
+                limit += (batch.span[s] - 3) / 2 * math.log(inliers)
             limit = limit if uses(scene.without, mechanisms.SATURATION) else np.inf
             kept = _saturate(earned, limit + max(gates / lines, 0.0) * min(batch.span[s], lines))
         if model.side != 0.0 or not fixes_state(batch, s):

@@ -42,6 +42,7 @@ class Structures:
         return len(self.fits)
 
 
+@np.errstate(all="ignore")  # a wild row is an outlier
 def fit_many(
     model: Any,
     *data: ArrayLike,

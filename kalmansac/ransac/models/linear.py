@@ -70,11 +70,9 @@ class Plane(_Hyperplane):
         for rows in slice(256), slice(None):  # a few usually settle it
             if len(own := points[rows][inliers[rows]]) > 3:
                 own = own - own.mean(axis=0)
+                own /= (size := np.abs(own).max() or 1.0)
                 along = np.linalg.eigh(own.T @ own)[1][:, -1]
-                if (
-                    np.ptp(own @ np.cross(along, params[:3]))
-                    > 2 * threshold + 1e-6 * np.abs(own).max()
-                ):
+                if np.ptp(own @ np.cross(along, params[:3])) > 2 * threshold / size + 1e-6:
                     return False
         return len(own) > 3
 

@@ -1,0 +1,148 @@
+"""When the filter compiles, and that its cache survives what installations do to it."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_models import ROWS, SENSORS
+
+import kalmansac as ks
+from kalmansac._jit import on_compile
+from kalmansac.filter import fusing
+from kalmansac.sim import Rig
+
+# A small entry that has a kernel from another file inside it, and whether it had to be compiled.
+PROGRAM = """
+import numpy as np
+from kalmansac.ransac.models.frames import prepare
+order = prepare(np.eye(9), 0, 0, 9, np.zeros(1, np.uint64))[1]
+print(*order, sep="", end=" ")
+print("compiled" if prepare.stats.cache_misses else "loaded")
+"""
+LAYOUTS = [
+    np.asfortranarray,
+    lambda a: np.repeat(a, 2, axis=0)[::2],
+    lambda a: np.broadcast_to(a, a.shape),
+    lambda a: a.astype(a.dtype.newbyteorder()),
+    lambda a: a.tolist(),
+]
+
+
+def drive_every_sensor():
+    for sensor, model, context in SENSORS:
+        rng, n = np.random.default_rng(0), len(model.states)
+        truth = np.repeat(rng.normal(0, [[1], [30]], (2, n)), 6, axis=0)  # with a kidnap
+        records = Rig(sensor, rows=ROWS, **context).records(model, np.arange(12.0), truth, rng)
+        kf = ks.KalmanSAC(model, max_trials=np.int32(500))
+        for k, record in enumerate(records):
+            layout, (rows, d) = LAYOUTS[k % len(LAYOUTS)], record.reading.z.shape
+            given = {key: layout(np.asarray(value)) for key, value in context.items()}
+            if k % 4 >= 2:
+                given.pop("cn0", None)
+            if k % 4 == 2:
+                given["R"] = layout(np.eye(d) + 0.1 * (k % 8 == 2))
+            elif k % 4 == 3:
+                given["std"] = layout(np.ones((rows, d), np.float32))
+            reading = sensor.reading(np.int64(k), layout(record.reading.z), **given)
+            kf.step(reading)
+            kf.forecast(k + 0.5)
+        kf.reset(np.zeros(n, int), np.asfortranarray(np.eye(n)))
+        kf.step(reading._replace(t=12.0, z=np.asfortranarray(reading.z)))
+    kf, camera = ks.KalmanSAC(ks.motion.RandomWalk(2, 1.0)), ks.sensors.Position(1.0)
+    for t in range(9):
+        z = [np.zeros((0, 2)), [0, 0], np.zeros((3000, 2))][t % 3]
+        kf = pickle.loads(pickle.dumps(kf))
+        kf.step(pickle.loads(pickle.dumps(camera.reading(t, z))))
+
+
+def test_nothing_compiles_or_loads_after_precompile():
+    """In a process of its own, where no other test can have done it."""
+    subprocess.run([sys.executable, __file__], check=True)
+
+
+def test_the_step_releases_the_gil(monkeypatch):
+    kf, camera = ks.KalmanSAC(ks.motion.RandomWalk(2, 1.0), [0, 0], 1.0), ks.sensors.Position(1.0)
+    reading = camera.reading(0, np.random.default_rng(0).normal(0, 9, (200_000, 2)))
+    step, entering, order = fusing.step, threading.Event(), []
+
+    def watched(*arguments):
+        entering.set()
+        try:
+            return step(*arguments)
+        finally:
+            order.append("step")
+
+    monkeypatch.setattr(fusing, "step", watched)
+    monkeypatch.setattr(fusing._scratch, "words", np.empty(2**26))
+    other = threading.Thread(target=lambda: (entering.wait(), order.append("other")))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # so that the other thread runs only if the lock is released
+    try:
+        other.start()
+        kf.step(reading)
+    finally:
+        sys.setswitchinterval(interval)
+    other.join()
+    assert order[0] == "other"
+
+
+@pytest.fixture
+def installed(tmp_path):
+    source, ignored = Path(ks.__file__).parent, shutil.ignore_patterns("__pycache__")
+    return shutil.copytree(source, tmp_path / "kalmansac", ignore=ignored)
+
+
+def launch(package):
+    env = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+    env["HOME"] = env["XDG_CACHE_HOME"] = str(package.parent / "home")
+    command = [sys.executable, "-c", PROGRAM]
+    return subprocess.Popen(command, cwd=package.parent, env=env, stdout=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    words = process.communicate()[0].split()
+    assert process.returncode == 0
+    return words
+
+
+def test_two_processes_compile_at_once_and_an_upgrade_is_noticed(installed):
+    first, second = map(finish, [launch(installed), launch(installed)])
+    assert first[0] == second[0]
+    assert finish(launch(installed)) == [first[0], "loaded"]
+    other_file = installed / "ransac/sampling.py"
+    other_file.write_text(other_file.read_text().replace("0x9E37", "0x9E38"))
+    order, how = finish(launch(installed))
+    assert order != first[0] and how == "compiled"
+
+
+@pytest.mark.parametrize("home", [True, False])
+def test_a_read_only_install(installed, home):
+    # Files where the folders would go, since permissions do not stop root.
+    for folder in [installed, *(path for path in installed.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    if not home:
+        (installed.parent / "home").touch()
+    assert finish(launch(installed))[1] == "compiled"
+    assert not home or finish(launch(installed))[1] == "loaded"
+
+
+if __name__ == "__main__":
+    import gc
+
+    from numba.core.registry import CPUDispatcher
+
+    def signatures():
+        entries = (found for found in gc.get_objects() if type(found) is CPUDispatcher)
+        return {(entry.__name__, str(types)) for entry in entries for types in entry.signatures}
+
+    ks.precompile()
+    before = signatures()
+    with on_compile(lambda: sys.exit("compiling")):
+        drive_every_sensor()
+    assert signatures() == before, signatures() - before
