@@ -37,6 +37,14 @@ def test_health_reports_what_was_learned():
     assert kf.step(sensor.reading(150, [1e3])).health[sensor.name].misses == 1
 
 
+def test_clusters_in_dense_clutter_are_seldom_taken_for_rivals():
+    scene = cluttered(np.random.default_rng(0), 200, 0.95, q=25.0, steps=600)
+    kf, camera = ks.KalmanSAC(ConstantVelocity(2, scene.q), scene.truth[0], 1.0), Position(1.0)
+    estimates = [kf.step(camera.reading(t, z)) for t, z in enumerate(scene.frames)]
+    assert sum(bool(estimate.rivals) for estimate in estimates) < 10
+    assert np.median(np.abs([e.x for e in estimates] - scene.truth)[:, :2]) < 0.4
+
+
 def test_a_burst_of_noise_is_followed_and_then_forgotten():
     rng, sensor = np.random.default_rng(0), Position(1)
     kf = ks.KalmanSAC(RandomWalk(2, 1e-2))

@@ -93,15 +93,16 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
     """
     mark = children.marks[c]
     own, held = _disputed_support(scene, children, c, leader)
-    if own > (CHANCE if mark.role == RIVAL else 0.0):
+    chance = _chance(scene, mark, children.marks[leader])
+    if own > (chance if mark.role == RIVAL else 0.0):
         mark.misses = 0
     elif scene.batch.usable[mark.sensor]:
         mark.misses += 1
-    together = own > CHANCE and held > CHANCE  # they cannot both be the target
+    together = own > chance and held > CHANCE  # they cannot both be the target
     if mark.role == TRACK and not together:
         mark.own = mark.held = 0.0
         return
-    mark.own = min(mark.own + (1 + together) * max(own - CHANCE, 0.0), _WELL_KNOWN)
+    mark.own = min(mark.own + (1 + together) * max(own - chance, 0.0), _WELL_KNOWN)
     if mark.misses < STALE:
         mark.held = min(mark.held + (1 + together) * max(held - CHANCE, 0.0), _WELL_KNOWN)
     elif scene.batch.usable[mark.sensor]:
@@ -138,12 +139,24 @@ def _judge(scene: Scene, children: Bank, c: int, leader: int, gain: float, behin
     elif mark.role >= JUMP:
         mark.weight = max(mark.weight, JUMP_PRIOR + behind)
         crowd = held > CHANCE and least_group(scene, mark.sensor) > 1
-        unfounded = mark.age == 0 and own <= (CHANCE if crowd else _TRACE)
+        unfounded = mark.age == 0 and own <= (chance if crowd else _TRACE)
         expired = unfounded or mark.misses > 2 + mark.own
     else:
         expired = mark.weight < _HOPELESS or (mark.role == SWERVE and mark.misses > 3)
     if expired:
         mark.role = DROPPED
+
+
+@kernel
+def _chance(scene: Scene, mark: Any, lead: Any) -> float:
+    """The support that the best cluster in the clutter may have.
+
+    Taken for a rival, such a cluster would keep the target's rows from the track.
+    """
+    clutter = scene.batch.usable[mark.sensor] - mark.inliers - lead.inliers
+    if clutter < 8 or scene.sensors[mark.sensor].exclusive:
+        return CHANCE
+    return 1.5 * math.log(clutter)
 
 
 @kernel
