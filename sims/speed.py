@@ -148,11 +148,12 @@ def stone_soup(scene):
 
 def peers(rounds=7):
     print("| Filter | 1 row | 20 rows | 200 rows |\n|---|--:|--:|--:|")
-    for run in robust, filterpy, opencv, fast_kalman, stone_soup:
+    names = "kalmansac", "FilterPy", "OpenCV", "fast-kalman", "Stone Soup's PDA"
+    for name, run in zip(names, (robust, filterpy, opencv, fast_kalman, stone_soup), strict=True):
         costs = (
             cost(run, rounds, rows, share) for rows, share in ((1, 0.2), (20, 0.5), (200, 0.5))
         )
-        print(f"| {run.__name__} | {' | '.join(f'{value:.3g}' for value in costs)} |")
+        print(f"| {name} | {' | '.join(f'{value:.3g}' for value in costs)} |")
 
 
 def growth(rounds=3):
@@ -178,7 +179,7 @@ def growth(rounds=3):
 
 def tails(rounds=20):
     """Each step's least time in three replays, so that the figures are the filter's own."""
-    print("| Scene | Median | 99.9% | Worst | With max_trials=30 |\n|---|--:|--:|--:|--:|")
+    print("| Scene | Median | 99.9% | Worst | Worst with `max_trials=30` |\n|---|--:|--:|--:|--:|")
     jumps = {k: np.r_[np.random.default_rng(k).normal(0, 500, 2), 0, 0] for k in range(1, 250)}
     for name, share, shocks in (
         ("50% outliers", 0.5, None),

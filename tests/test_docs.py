@@ -35,6 +35,11 @@ def test_page(page):
         assert (page.parent / link).exists()
 
 
+def test_the_api_reference_is_current():
+    render = runpy.run_path(str(ROOT / "docs/make_api.py"))["render"]
+    assert (ROOT / "docs/api.md").read_text(encoding="utf-8") == render()
+
+
 @pytest.fixture
 def run(monkeypatch, capsys):
     def run(script, *arguments):

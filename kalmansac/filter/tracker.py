@@ -41,7 +41,12 @@ _LONGEST_STEP = 1e30
 
 
 class KalmanSAC:
-    """A Kalman filter that finds the consensus of each step's rows and rejects the rest."""
+    """A Kalman filter that finds the consensus of each step's rows and rejects the rest.
+
+    `P0` is a covariance, its diagonal or one variance. States without a finite one start from the
+    first consensus. Without `t0`, `x0` holds at the first message. `rng` is a seed or a Generator.
+    `reacquire=False` forbids jumps, and `max_trials` caps the samples that one step may try.
+    """
 
     def __init__(
         self,

@@ -13,6 +13,8 @@ from kalmansac.ransac.models.linear import Regression
 
 _base, _checks = require("sklearn.base", "sklearn"), require("sklearn.utils.validation", "sklearn")
 
+__all__ = ["Regressor"]
+
 
 class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name-defined]
     """Fits a `Regression`, and sets `coef_`, `intercept_`, `inlier_mask_` and `threshold_`.

@@ -94,6 +94,7 @@ class Position(Mounted):
     """Reads the position, or the `states` named, directly.
 
     Every row may be a true reading; with `exclusive=True` at most one is, as in a radar scan.
+    `offset` is where it sits: forward, left, and optionally up, from the centre.
     """
 
     std: ArrayLike

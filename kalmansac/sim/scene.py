@@ -41,6 +41,8 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scene:
+    """A true path, and the readings of it with a label for each row."""
+
     motion: Motion
     x0: Floats  #: the prior that every estimator is given
     P0: Floats

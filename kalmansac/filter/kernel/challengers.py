@@ -63,8 +63,10 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
     for s in range(len(scene.sensors)):
         exclusive, accepted = scene.sensors[s].exclusive, batch.usable[s] - rejected[s]
         usual = _usual(scene, s)
-        # One poor step is chance, if the other sensors make up for it.
-        excused = accepted > 0 and spare >= 0.0 and scene.sensors[s].faint == 0
+        # One poor step is chance, if other sensors make up for it or its few inliers convince.
+        convincing = accepted >= 3 and children.marks[leader].support > SATURATION
+        excused = (accepted > 0 and spare >= 0.0) or (convincing and fixes_state(batch, s))
+        excused &= scene.sensors[s].faint == 0
         weak[s] = rejected[s] > 0 and ((accepted < usual / 2 and not excused) or hinted)
         due = accepted < usual - math.sqrt(usual) or not random_below(
             scene.random, _SCOUTING_PERIOD
