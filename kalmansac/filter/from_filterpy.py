@@ -77,6 +77,7 @@ def robust_update(
     return estimate.inliers.copy()
 
 
+@np.errstate(all="ignore")  # wild rows are skipped
 def _update(x: Floats, P: ArrayLike, reading: Reading, rng: Seed) -> Estimate:
     """With no later step to settle it, a majority that agrees beats a prior with no support."""
     motion = RandomWalk(len(x), 0.0)
@@ -89,9 +90,10 @@ def _update(x: Floats, P: ArrayLike, reading: Reading, rng: Seed) -> Estimate:
     reach = np.abs(np.linalg.pinv(H[known])) @ np.abs(z[known] - H[known] @ x)
     wider = KalmanSAC(motion, x, estimate.P + np.diag(reach**2), rng=rng, reacquire=False)
     second = wider.step(reading)
-    agreeing = second.inliers.sum()
+    if (agreeing := second.inliers.sum()) <= max(len(z) / 2, 2):
+        return estimate
     spare = agreeing * z.shape[1] - np.linalg.matrix_rank(H[second.inliers].reshape(-1, len(x)))
-    return second if agreeing > max(len(z) / 2, 2) and spare >= 2 else estimate
+    return second if spare >= 2 else estimate
 
 
 def _rows(z: ArrayLike | None, d: int) -> Floats:

@@ -15,7 +15,7 @@ def test_fits(name):
     for seed in range(8 * len(SEEDS)):
         rng, problem = np.random.default_rng(seed), Problem(name, seed)
         rows = rng.choice([0, 1, 3, 8, 60, 60])
-        data = [spoil(rng, part[:rows]) for part in problem.data]
+        data = [spoil(rng, part[::5][60 - rows :]) for part in problem.data]
         threshold = float(rng.choice([problem.threshold] * 3 + [1e-70, 1e70]))
         with may_refuse():
             fit = ransac.fit(problem.model, *data, threshold=threshold, max_trials=200)
@@ -30,7 +30,7 @@ def test_fits(name):
 def test_methods_and_thresholds(method):
     for seed in range(4 * len(SEEDS)):
         rng, problem = np.random.default_rng(seed), Problem("line", seed)
-        points = spoil(rng, problem.data[0][: rng.choice([2, 3, 10, 120])])
+        points = spoil(rng, rng.permutation(problem.data[0])[: rng.choice([2, 3, 10, 120])])
         options = {"method": method, "quality": spoil(rng, rng.random(len(points)))}
         options |= {"threshold": [None, problem.threshold][seed % 2], "max_trials": 200}
         with may_refuse():
@@ -42,7 +42,7 @@ def test_methods_and_thresholds(method):
 def test_several_structures(method):
     for seed in range(3 * len(SEEDS)):
         rng, problem = np.random.default_rng(seed), Problem("line", seed)
-        points = spoil(rng, problem.data[0][: rng.choice([0, 2, 10, 80])])
+        points = spoil(rng, rng.permutation(problem.data[0])[: rng.choice([0, 2, 10, 80])])
         threshold = [None, problem.threshold][seed % 2]
         with may_refuse():
             many = ransac.fit_many(ransac.Line(), points, threshold=threshold, method=method)
