@@ -32,7 +32,9 @@ def call(name, function):
         for p in signature.parameters.values()
         if p.name not in ("self", "cls")
     ]
-    return f"`{name}{inspect.Signature(bare)}`".replace("'", '"')
+    return f"`{name}{inspect.Signature(bare)}`".replace(
+        "<ufunc 'subtract'>", "np.subtract"
+    ).replace("'", '"')
 
 
 def text(member):

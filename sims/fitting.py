@@ -105,10 +105,8 @@ def against_peers(runs=41):
 
 def methods(runs=41):
     print("| Method | Time over the default's | Median error | Runs failed |\n|---|--:|--:|--:|")
-    problems, model = (
-        [Problem("homography", seed, 1000, 0.75) for seed in range(int(runs))],
-        ransac.Homography(),
-    )
+    problems = [Problem("homography", seed, 1000, 0.75) for seed in range(int(runs))]
+    model = ransac.Homography()
     # A matcher's score: better for true matches, on the whole.
     quality = 1 / (1 + np.exp(1.8 - np.random.default_rng(0).normal(1.5 * problems[0].good)))
     default = ours(model)
@@ -122,10 +120,8 @@ def methods(runs=41):
             )
     seconds, errors = race(solvers, problems)
     for j, name in enumerate(solvers):
-        ratio, failed = (
-            np.median(seconds[:, j]) / np.median(seconds[:, 0]),
-            np.mean(errors[:, j] > 3),
-        )
+        ratio = np.median(seconds[:, j]) / np.median(seconds[:, 0])
+        failed = np.mean(errors[:, j] > 3)
         print(f"| {name} | {ratio:.1f} | {np.median(errors[:, j]):.2f} | {failed:.0%} |")
 
 
@@ -158,10 +154,8 @@ class Pair:
     threshold = 3.0
 
     def __init__(self, matches, validation):
-        self.data, self.checks = (
-            pairs(matches),
-            pairs(validation[validation.get("label", validation.x1 * 0 + 1) > 0]),
-        )
+        self.data = pairs(matches)
+        self.checks = pairs(validation[validation.get("label", validation.x1 * 0 + 1) > 0])
 
     def error(self, H):
         return (

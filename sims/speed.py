@@ -50,7 +50,7 @@ def new_filter(scene, **options):
     )
 
 
-def robust(scene):
+def robust(scene, jitter=0.0):
     """With building the reading, and fetching the estimate."""
     kf = new_filter(scene)
 
@@ -58,7 +58,10 @@ def robust(scene):
         estimate = kf.step(CAMERA.reading(t, frame))
         return estimate.x, estimate.P, estimate.inliers
 
-    return timed(step, [(float(t), frame) for t, frame in enumerate(scene.frames)])
+    times = np.arange(len(scene.frames)) + jitter * np.random.default_rng(0).random(
+        len(scene.frames)
+    )
+    return timed(step, list(zip(times.tolist(), scene.frames, strict=True)))
 
 
 def ranged(scene, own):
@@ -89,6 +92,7 @@ def steps(rounds=21):
     print("| Rows | Outliers | Cost |\n|---|--:|--:|")
     for rows, share in (1, 0.0), (1, 0.2), (20, 0.5), (200, 0.5), (2000, 0.5):
         print(f"| {rows} | {share:.0%} | {cost(robust, rounds, rows, share):.2f} |")
+    print(f"| 20, at uneven times | 50% | {cost(lambda s: robust(s, 1e-3), rounds, 20, 0.5):.2f} |")
     for name, own in ("10 positions and 10 ranges", False), ("20 through a Python h", True):
         print(f"| {name} | 50% | {cost(lambda s, own=own: ranged(s, own), rounds, 20, 0.5):.2f} |")
 

@@ -54,6 +54,10 @@ def drive_every_sensor():
             kf.forecast(k + 0.5)
         kf.reset(np.zeros(n, int), np.asfortranarray(np.eye(n)))
         kf.step(reading._replace(t=12.0, z=np.asfortranarray(reading.z)))
+    anchors, radio = np.random.default_rng(0).normal(size=(9000, 2)), ks.sensors.Range(0.1)
+    ks.KalmanSAC(ks.motion.RandomWalk(2, 1.0)).step(
+        radio.reading(0, np.hypot(*anchors.T), anchors=anchors)
+    )
     kf, camera = ks.KalmanSAC(ks.motion.RandomWalk(2, 1.0)), ks.sensors.Position(1.0)
     for t in range(9):
         z = [np.zeros((0, 2)), [0, 0], np.zeros((3000, 2))][t % 3]

@@ -64,6 +64,20 @@ def test_sensors_of_one_time_are_judged_together():
     assert list(estimate.health) == list("abcd")
 
 
+@pytest.mark.parametrize("failure", [0.0, 100.0])
+@pytest.mark.parametrize(("kidnap", "patience"), [(30, 5), (90, 5), (20, 40)])
+def test_a_broken_sensor_does_not_keep_another_from_finding_the_target(failure, kidnap, patience):
+    rng, camera, radio = np.random.default_rng(0), Position(1.0), Range(0.1)
+    kf, anchors = ks.KalmanSAC(ConstantVelocity(2, 0.05)), rng.uniform(-50, 50, (4, 2))
+    for t in range(kidnap + 50):
+        place = np.array([0.3 * t, 300.0 * (t >= kidnap)])
+        z = rng.normal(np.hypot(*(anchors - place).T), 0.1) if t < 20 else failure * rng.random(4)
+        estimate = kf.step(
+            camera.reading(t, rng.normal(place)), radio.reading(t, z, anchors=anchors)
+        )
+        assert 0 <= t - kidnap < patience or np.abs(estimate.x[:2] - place).max() < 5
+
+
 def test_a_lone_sensor_on_another_state_joins_a_large_consensus():
     rng = np.random.default_rng(0)
     kf = ks.KalmanSAC(ConstantVelocity(2, 1), np.zeros(4), 1e4)

@@ -91,3 +91,32 @@ def test_a_sweep_gives_what_run_gives(motion, sensor, monkeypatch):
     for name in "x", "P", "distances":
         assert_allclose(getattr(swept, name), getattr(run, name), rtol=1e-6, atol=1e-6)
     assert_allclose(quick.forecast(999).x, slow.forecast(999).x)
+
+
+class Sloppy(ks.motion.Motion):
+    states = ("x", "y")
+
+    def __init__(self, *arrays):
+        self.arrays = arrays
+
+    def transition(self, dt, u, about):
+        return ks.motion.Transition(*self.arrays)
+
+    def scaled(self, factor):
+        return self
+
+
+@pytest.mark.parametrize("wrong", range(3))
+def test_a_motion_with_a_wrong_shape_is_refused(wrong):
+    arrays = [np.eye(2, dtype=int)[None], np.zeros((1, 2), np.float32), np.eye(2)[None]]
+    kf = ks.KalmanSAC(Sloppy(*arrays), [0, 0], 1.0, t0=0)
+    assert_allclose(kf.forecast(1).P, 2 * np.eye(2))
+    arrays[wrong] = arrays[wrong][:, :1]
+    with pytest.raises(ValueError, match="F, drift and noise have shapes"):
+        ks.KalmanSAC(Sloppy(*arrays), [0, 0], 1.0, t0=0).forecast(1)
+
+
+@pytest.mark.parametrize("noise", [{"std": 1e-160}, {"R": 1e-320}])
+def test_noise_too_small_to_whiten_by_is_refused(noise):
+    with pytest.raises(ValueError, match="positive"):
+        ks.KalmanSAC(RandomWalk(2, 1.0)).step(CAMERA.reading(0, [0, 0], **noise))

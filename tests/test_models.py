@@ -76,7 +76,8 @@ def slopes(function, x, step):
 def test_the_contracts_cover_every_model():
     tested = {type(model) for model in MOTIONS} | {type(sensor) for sensor, *_ in SENSORS}
     offered = {getattr(package, name) for package in (motion, sensors) for name in package.__all__}
-    assert offered - tested == {motion.Control, motion.Motion, sensors.Reading, sensors.Sensor}
+    others = {motion.Control, motion.Motion, motion.Transition, sensors.Reading, sensors.Sensor}
+    assert offered - tested == others
 
 
 @pytest.mark.parametrize("size", [1.0, 1e-5])

@@ -66,10 +66,8 @@ def run(args: argparse.Namespace) -> None:
     from kalmansac.cli.noise import estimate_noise
 
     plans = _read(args)
-    plan, outputs = (
-        next(iter(plans.values())),
-        [p for p in (args.output, args.rows, args.plot) if p],
-    )
+    plan = next(iter(plans.values()))
+    outputs = [path for path in (args.output, args.rows, args.plot) if path]
     given = args.config or args.log
     check_paths([given, *(log.table.path for log in plan.logs)], outputs, args.plot)
     if args.output and args.output.suffix.lower() == ".gpx" and not plan.frame:

@@ -10,19 +10,20 @@ from kalmansac._arrays import Floats, Ints
 from kalmansac._calculus import turns
 from kalmansac.motion import Motion
 from kalmansac.sensors import Position, Reading, Sensor
+from kalmansac.sensors.base import LEAST_STD
 
 MOST_ROWS, _MOST_VALUES = 200_000, 10_000_000  # in a step; the values are its Jacobian's
 _IMPARTIAL = np.zeros(1)
 
 
 class Rows(NamedTuple):
-    """The arguments of the kernel's `whiten`."""
+    """A batch as the kernel's `step` takes it: z = H x. Its `whiten` gives the shapes."""
 
     z: Floats
     H: Floats
     std: Floats
     favour: Floats
-    sensor: Ints
+    slots: Ints  # of each row's sensor
 
 
 class Part(NamedTuple):
@@ -170,7 +171,7 @@ def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
     R = np.broadcast_to(R, (rows, d, d))
     variances = R.diagonal(axis1=1, axis2=2)
     known = np.isfinite(z) & ~(variances >= 1e300)
-    if not (variances[known] > 0).all():
+    if not (variances[known] >= LEAST_STD**2).all():
         raise ValueError(f"R must have positive variances, got {variances[known].min()}")
     std = np.sqrt(np.where(known, variances, np.inf))
     both = known[:, :, None] & known[:, None, :]

@@ -46,6 +46,7 @@ class Estimate:
 
     @property
     def t(self) -> float:
+        """The time of the step."""
         assert self._state.t is not None
         return self._state.t
 
@@ -61,6 +62,7 @@ class Estimate:
 
     @property
     def readings(self) -> tuple[Reading, ...]:
+        """The readings that were judged, without controls."""
         return self._readings
 
     @property
@@ -85,6 +87,7 @@ class Estimate:
 
     @property
     def status(self) -> Status:
+        """Whether the track can be trusted. A step with only controls keeps it."""
         return self._state.status
 
     @property

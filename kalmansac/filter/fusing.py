@@ -15,7 +15,7 @@ from kalmansac.motion.base import Transition
 if TYPE_CHECKING:
     from kalmansac.filter.state import State
 
-_NO_HINT = np.empty((0, 0))
+NO_HINT = np.empty((0, 0))
 
 
 class Result(NamedTuple):
@@ -34,7 +34,7 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def fuse(state: State, move: Transition, rows: Rows, hint: Floats = _NO_HINT) -> Result:
+def fuse(state: State, move: Transition, rows: Rows, hint: Floats = NO_HINT) -> Result:
     """One step from the state's memory. The same arguments always give the same result."""
     (z, H, std, favour, slots), (F, drift, noise) = rows, move
     n = F.shape[1]

@@ -19,7 +19,7 @@ from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.state import Lookout, Sighting, State
 from kalmansac.motion import Motion
 
-_BACKLOG = 16
+_BACKLOG, _MOST_ROWS = 16, 2000  # readings kept; and rows that are enough to find a fix in
 _THRESHOLD = 4.0  # deviations
 # A fix is only a place to look, and its rows are about to be used again, so it claims little.
 _LOOSENESS = 4.0
@@ -84,6 +84,7 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
         usable &= (np.abs(context) < 1e50).reshape(len(z), -1).all(axis=1)
     if (rows := np.flatnonzero(usable)).size < size:
         return None
+    rows = rows[:: -(-len(rows) // _MOST_ROWS)]
 
     # The target's movement over the span looks like more noise.
     for blur in (1, 4, 16) if span else (1,):

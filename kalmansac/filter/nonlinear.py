@@ -9,7 +9,7 @@ import numpy as np
 from kalmansac._arrays import Floats
 from kalmansac._calculus import wrap
 from kalmansac.filter.channels import Part
-from kalmansac.filter.fusing import Result, fuse
+from kalmansac.filter.fusing import NO_HINT, Result, fuse
 from kalmansac.filter.kernel.mechanisms import JUMPS
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.locating import Hint, is_mirrored, locate
@@ -38,7 +38,7 @@ def fuse_nonlinear(
     hint = _look_elsewhere(state, motion, parts, result)
     if hint is not None:
         points = np.vstack([predicted, hint.mean, hint.mean])  # for the jump and the swerve
-        result = _iterate(state, move, parts, points, len(points), np.array(hint))
+        result = _iterate(state, move, parts, points, len(points), np.vstack([hint.mean, hint.std]))
     # Ask less and less often while the sensors only confirm the track.
     pause = 1 if hint else min(2 * lookout.pause, _LONGEST_PAUSE)
     return state._replace(lookout=lookout._replace(due=state.steps + pause, pause=pause)), result
@@ -53,6 +53,8 @@ def _look_elsewhere(
         channel, rows = part.channel, slice(end, end := end + len(part.z))
         inliers, distances = result.inliers[rows], memory["distances"][rows]
         if channel.linear or (accepted := np.count_nonzero(inliers)) == len(part.z):
+            continue
+        if memory["sensors"]["benched"][channel.slot]:
             continue
         if not channel.sensor.curved and 2 * np.sum(distances > _REMOTE) < len(part.z):
             continue
@@ -87,14 +89,14 @@ def _iterate(
     parts: Sequence[Part],
     points: Floats,
     likely: int,
-    *hint: Floats,
+    hint: Floats = NO_HINT,
 ) -> Result:
     """Fuse, and linearise again where each hypothesis went, until that changes nothing.
 
     Beside a supported track, only the first so many are `likely` enough to need that.
     """
     for _ in range(_PASSES):
-        result = fuse(state, move, rows := stack(parts, points), *hint)
+        result = fuse(state, move, rows := stack(parts, points), hint)
         points = unpack(result.memory)["points"]
         supported = not result.findings.weak or result.findings.accepted > points.shape[1]
         if holds(rows, parts, points[:likely] if supported else points):

@@ -34,7 +34,7 @@ def stack(parts: Sequence[Part], about: Floats) -> Rows:
         if not len(values):
             continue
         predicted, slopes = channel.predict(part, about)
-        model = _NONE if channel.linear else predicted.copy(), slopes.copy(), about
+        model = _NONE if channel.linear else _fresh(predicted), _fresh(slopes), about
         sensor = channel.columns, channel.periods, channel.slot
         _fill(*rows, start, values.copy(), std, favour, *model, *sensor)
         if decorrelate is not None:
@@ -53,11 +53,15 @@ def holds(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:
         if len(part.z) and not (channel := part.channel).linear:
             if part.decorrelate is not None:
                 return _holds_when_stacked(rows, parts, points)
-            expected, z = channel.expect(part, points).copy(), part.z.copy()
+            expected, z = _fresh(channel.expect(part, points)), part.z.copy()
             if _bends(rows.z, rows.H, rows.std, start, z, expected, channel.periods, points):
                 return False
         start += len(part.z)
     return True
+
+
+def _fresh(array: Floats) -> Floats:
+    return np.array(array, np.float64, order="C")
 
 
 def _holds_when_stacked(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:

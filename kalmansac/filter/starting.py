@@ -30,10 +30,8 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
     """
     memory = unpack(state.memory)
     mean, root = memory["means"][0].copy(), memory["roots"][0].copy()
-    widths, first = (
-        np.linalg.norm(root, axis=1),
-        np.array([state.unknown.get(name, np.inf) for name in motion.states]),
-    )
+    widths = np.linalg.norm(root, axis=1)
+    first = np.array([state.unknown.get(name, np.inf) for name in motion.states])
     # A velocity becomes known without ever being read.
     unknown = widths > np.minimum(first, UNKNOWN) / 1e3
     centre = mean.copy()

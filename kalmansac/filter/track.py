@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 class Track:
     """The estimates of a run, with one entry for each step and one verdict for each row."""
 
-    states: tuple[str, ...]
-    t: Floats
+    states: tuple[str, ...]  #: their names
+    t: Floats  #: (steps,), like `status` and `resets`
     x: Floats  #: (steps, states)
     P: Floats  #: (steps, states, states)
     status: NDArray[Any]

@@ -45,7 +45,7 @@ class KalmanSAC:
 
     `P0` is a covariance, its diagonal or one variance. States without a finite one start from the
     first consensus. Without `t0`, `x0` holds at the first message. `rng` is a seed or a Generator.
-    `reacquire=False` forbids jumps, and `max_trials` caps the samples that one step may try.
+    `reacquire=False` forbids jumps, and `max_trials` caps the samples tried on each linearisation.
     """
 
     def __init__(
@@ -242,21 +242,16 @@ class KalmanSAC:
         return placed if changed else state._replace(unknown=placed.unknown), parts, changed
 
     def _move(self, state: State, dt: float) -> Transition:
-        if not self._motion.linear:
-            with np.errstate(all="ignore"):
-                return self._transition(dt, state.control, unpack(state.memory)["means"])
-        last = self._last_move
-        if last is None or last[0] != dt or last[1] is not state.control:
-            move = self._transition(dt, state.control, self._still.drift)
-            last = self._last_move = (dt, state.control, move)
-        return last[2]
-
-    def _transition(self, dt: float, control: Floats, about: Floats) -> Transition:
+        last, motion, control = self._last_move, self._motion, state.control
+        if last is not None and last[0] == dt and last[1] is control:
+            return last[2]
         if dt > _LONGEST_STEP:
             raise ValueError(f"a step of {dt:g} is too long: check the units of time")
-        F, drift, noise = self._motion.transition(dt, control, about)
-        # Copies have the one layout that was compiled.
-        return tuple.__new__(Transition, (F.copy(), drift.copy(), noise.copy()))
+        if not motion.linear:
+            with np.errstate(all="ignore"):
+                return motion._move(dt, control, unpack(state.memory)["means"].copy())
+        self._last_move = (dt, control, move := motion._move(dt, control, self._still.drift))
+        return move
 
 
 def batches(messages: Iterable[Message]) -> Iterable[tuple[Message, ...]]:

@@ -1,6 +1,6 @@
 """How the state moves between readings. Add models to join their states: `motion + bias`."""
 
-from kalmansac.motion.base import Combined, Control, Motion
+from kalmansac.motion.base import Combined, Control, Motion, Transition
 from kalmansac.motion.custom import Nonlinear
 from kalmansac.motion.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
 from kalmansac.motion.linear import Clock, Continuous, Discrete
@@ -18,5 +18,6 @@ __all__ = [
     "Motion",
     "Nonlinear",
     "RandomWalk",
+    "Transition",
     "Wheeled",
 ]

@@ -28,9 +28,9 @@ class Transition(NamedTuple):
     Each array has a leading axis: one entry for each state linearised about, or one for all.
     """
 
-    F: Floats
-    drift: Floats
-    noise: Floats
+    F: Floats  #: (views, states, states)
+    drift: Floats  #: (views, states)
+    noise: Floats  #: (views, states, any)
 
     @classmethod
     def through(cls, about: Floats, moved: Floats, F: Floats, noise: Floats) -> Transition:
@@ -49,7 +49,7 @@ class Motion(ABC):
     states: tuple[str, ...]  #: the name of each state, by which sensors find it
     angles: tuple[str, ...] = ()  #: the states that wrap around, in radians
     inputs: int = 0  #: the length of a control
-    linear: bool = True
+    linear: bool = False  #: whether a transition is the same about every state, and can be kept
 
     @property
     def positions(self) -> tuple[str, ...]:
@@ -83,6 +83,19 @@ class Motion(ABC):
             return NotImplemented
         halves = (part.parts if isinstance(part, Combined) else (part,) for part in (self, other))
         return Combined(sum(halves, ()))
+
+    def _move(self, dt: float, u: Floats, about: Floats) -> Transition:
+        """The transition in the one layout that was compiled, whose shapes that code will trust."""
+        F, drift, noise = [
+            np.array(a, np.float64, order="C") for a in self.transition(dt, u, about)
+        ]
+        views, n = 1 if F.shape[:1] == (1,) else len(about), len(self.states)
+        if F.shape != (views, n, n) or drift.shape != (views, n) or noise.shape[:-1] != (views, n):
+            raise ValueError(
+                f"a transition's F, drift and noise have shapes {F.shape}, {drift.shape} and "
+                f"{noise.shape}, expected {(views, n, n)}, {(views, n)} and ({views}, {n}, any)"
+            )
+        return Transition(F, drift, noise)
 
     def _settle(self, **values: Any) -> None:
         """Set attributes of a frozen model while it is being made."""

@@ -36,7 +36,7 @@ class Nonlinear(Motion):
         states, angles = state_names(self.states), state_names(self.angles) if self.angles else ()
         if strange := set(angles) - set(states):
             raise ValueError(f"angles has {strange.pop()!r}, which is not among the states")
-        self._settle(states=states, angles=angles, linear=False)
+        self._settle(states=states, angles=angles)
         if not callable(self.Q):
             root = covariance_root("Q", self.Q, len(states))
             self._settle(Q=nested(finite("Q", self.Q)), _root=root)

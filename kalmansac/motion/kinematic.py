@@ -19,8 +19,9 @@ class _Kinematic(Motion):
     q: ArrayLike
     _: KW_ONLY
     states: tuple[str, ...] = ()
+    linear = True
     _prefixes: ClassVar[tuple[str, ...]]
-    _series: ClassVar[tuple[Floats, Floats]]
+    _series: ClassVar[tuple[Floats, Floats, Floats]]
 
     def __post_init__(self) -> None:
         if not isinstance(self.dims, int | np.integer) or self.dims < 1:
@@ -41,16 +42,20 @@ class _Kinematic(Motion):
         return self.states[: self.dims]
 
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
-        unit, powers = self._series
+        unit, powers, drift = self._series
         both = unit * dt**powers
-        return Transition(both[:1], np.zeros((1, len(self.states))), both[1:])
+        return tuple.__new__(Transition, (both[:1], drift, both[1:]))
+
+    def _move(self, dt: float, u: Floats, about: Floats) -> Transition:
+        own = type(self).transition is _Kinematic.transition  # then it is sound as it is
+        return self.transition(dt, u, about) if own else super()._move(dt, u, about)
 
     def scaled(self, factor: float) -> Self:
         return replace(self, q=np.multiply(self.q, factor))
 
 
-def _series(orders: int, deviations: Floats) -> tuple[Floats, Floats]:
-    """F and the noise's root over a unit of time, and the power of dt in each entry."""
+def _series(orders: int, deviations: Floats) -> tuple[Floats, Floats, Floats]:
+    """F and the noise's root over a unit of time, the power of dt in each entry, and no drift."""
     depth = np.arange(orders)[::-1]  # integrations from the noise to each derivative
     factorials = np.array([math.factorial(k) for k in depth])
     F = np.triu(1 / factorials[::-1][np.abs(depth[:, None] - depth)])
@@ -58,9 +63,8 @@ def _series(orders: int, deviations: Floats) -> tuple[Floats, Floats]:
     axes = np.eye(len(deviations))
     unit = [np.kron(F, axes), np.kron(np.linalg.cholesky(Q), axes * deviations)]
     depths = np.repeat(depth, len(axes))[:, None]
-    return np.array(unit), np.array(
-        np.broadcast_arrays(np.maximum(depths - depths.T, 0), depths + 0.5)
-    )
+    powers = np.broadcast_arrays(np.maximum(depths - depths.T, 0), depths + 0.5)
+    return np.array(unit, order="C"), np.array(powers, order="C"), np.zeros((1, len(depths)))
 
 
 class RandomWalk(_Kinematic):

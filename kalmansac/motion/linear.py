@@ -28,6 +28,7 @@ class _Span(NamedTuple):
 
 
 class _Linear(Motion):
+    linear = True
     _given: _Span  # the user's matrices
 
     def _check(self, name: str, matrix: Any, Q: Any, B: Any) -> None:
@@ -143,6 +144,7 @@ class Clock(Motion):
     systems: Sequence[str] = ("GPS",)
     q: float = 0.1
     q_drift: float = 0.01
+    linear = True
 
     def __post_init__(self) -> None:
         systems = state_names(self.systems)

@@ -25,7 +25,7 @@ class CoordinatedTurn(Motion):
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
-        self._settle(states=("x", "y", "vx", "vy", "turn_rate"), linear=False)
+        self._settle(states=("x", "y", "vx", "vy", "turn_rate"))
 
     @property
     def first_stds(self) -> dict[str, float]:
@@ -79,7 +79,7 @@ class Wheeled(Motion):
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
-        self._settle(states=("x", "y", "heading"), angles=("heading",), inputs=2, linear=False)
+        self._settle(states=("x", "y", "heading"), angles=("heading",), inputs=2)
 
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         speed, yaw_rate = u

@@ -30,11 +30,9 @@ def fit_hyperplane(
     table: Floats, threshold: float, confidence: float, max_trials: int, seed: int
 ) -> tuple[Floats, Mask, int, int]:
     """The params, inliers, trials and `Reason`; the last is 0 if it did not succeed."""
-    dims, random, inliers = (
-        table.shape[1],
-        np.full(1, np.uint64(seed)),
-        np.empty(len(table), np.bool_),
-    )
+    dims = table.shape[1]
+    random = np.full(1, np.uint64(seed))
+    inliers = np.empty(len(table), np.bool_)
     columns, order, origin, unit, spread = prepare(table, dims, dims, methods.SOME, random)
     rows, limit = len(order), threshold / unit[0]
     if rows <= dims:

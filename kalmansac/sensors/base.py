@@ -14,6 +14,7 @@ from kalmansac._arrays import Floats, floats, frozen, nested, timestamp
 from kalmansac.motion.base import Motion, state_names
 
 Names = tuple[str, ...]
+LEAST_STD = 1e-75  # whitening by a smaller one could overflow
 
 
 class Reading(NamedTuple):
@@ -21,12 +22,14 @@ class Reading(NamedTuple):
 
     t: float
     sensor: Sensor
-    z: Floats
-    std: Floats | None = None
-    R: Floats | None = None
+    z: Floats  #: as it was given
+    std: Floats | None = None  #: if it replaces the sensor's
+    R: Floats | None = None  #: likewise, as a covariance
     ids: NDArray[Any] | None = None
     context: Floats | None = None  #: what else the sensor needs for each row, such as its anchor
-    favour: Floats | None = None  #: the log odds that each row is true, beyond the sensor's usual
+    favour: Floats | None = (
+        None  #: extra log odds that each row is true, as from its signal strength
+    )
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ class Sensor(ABC):
 
         A flat `z` is one row, or many when d is 1. A component that is NaN, infinite or masked
         is missing. `std` or the covariance `R` replaces the sensor's noise, for all rows or for
-        each. `ids` labels the rows for the caller.
+        each. `ids` are the caller's own labels for the rows, which the filter only hands back.
         """
         if std is not None and R is not None:
             raise ValueError("give std or R, not both")
@@ -180,8 +183,8 @@ class Sensor(ABC):
 
 def deviations(name: str, value: ArrayLike) -> Floats:
     std = floats(name, value)
-    if (std <= 0).any():
-        raise ValueError(f"{name} must be positive, got {std[std <= 0][0]}")
+    if (bad := std < LEAST_STD).any():
+        raise ValueError(f"{name} must be positive, got {std[bad][0]}; the least is {LEAST_STD:g}")
     return std
 
 

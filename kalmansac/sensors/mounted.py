@@ -74,11 +74,9 @@ class Mounted(Sensor):
         arm = np.zeros((len(heading), dims))
         if self.offset:
             turned = complex(*self.offset[:2]) * np.exp(1j * heading)
-            arm[:, 0], arm[:, 1], arm[:, 2 : len(self.offset)] = (
-                turned.real,
-                turned.imag,
-                self.offset[2:],
-            )
+            arm[:, 0] = turned.real
+            arm[:, 1] = turned.imag
+            arm[:, 2 : len(self.offset)] = self.offset[2:]
         return arm
 
 

@@ -43,10 +43,8 @@ class Judge:
 
     def __init__(self, scene: Scene, lateness: float = 0.0) -> None:
         self.scene, records, states = scene, scene.delivered(lateness), scene.motion.states
-        self._steps, self._labels = (
-            scene.steps(records),
-            np.concatenate([r.labels for r in records]),
-        )
+        self._steps = scene.steps(records)
+        self._labels = np.concatenate([r.labels for r in records])
         self.columns = [states.index(name) for name in scene.motion.positions or states]
         self._scored = np.ones(len(scene.times), bool)
         for step in scene.shocks:
@@ -67,10 +65,8 @@ class Judge:
             "recovery": self._recovery(far),
         }
         if path.P is not None and np.isfinite(path.P).all():
-            errors, inverse = (
-                path.errors[self._scored],
-                np.linalg.pinv(path.P[self._scored], hermitian=True),
-            )
+            errors = path.errors[self._scored]
+            inverse = np.linalg.pinv(path.P[self._scored], hermitian=True)
             squares, dims = np.einsum("ka,kab,kb->k", errors, inverse, errors), len(self.columns)
             found["nees"] = squares.mean() / dims
             found |= {

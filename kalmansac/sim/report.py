@@ -129,10 +129,8 @@ def _tables(study: Study, runs: pd.DataFrame, summary: pd.DataFrame) -> list[str
             chosen = rows.settings.iloc[0].strip("{}").replace('"', "")
             texts = [escape(name), *(cells.get(metric, "") for metric in _COLUMNS), escape(chosen)]
             lines.append("".join(f"<td>{text}" for text in texts))
-        title, rows = (
-            escape(", ".join([values[0], *words])),
-            "".join(f"<tr>{line}" for line in lines),
-        )
+        title = escape(", ".join([values[0], *words]))
+        rows = "".join(f"<tr>{line}" for line in lines)
         opening = "<details>" if tables else "<details open>"
         tables.append(f"{opening}<summary>{title}</summary><table>{rows}</table></details>")
     return tables

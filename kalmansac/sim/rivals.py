@@ -96,10 +96,8 @@ def _fuse(x: Floats, P: Floats, parts: list[Part], rule: Rule) -> Result:
         for _ in range(1 if all(part.channel.linear for part in parts) else 2):
             (z,), (H,), std, *_ = stack(parts, result[0][None])
             known = np.isfinite(z)
-            errors, slopes = (
-                np.where(known, z - H @ x, 0.0) / std,
-                known[..., None] * H / std[..., None],
-            )
+            errors = np.where(known, z - H @ x, 0.0) / std
+            slopes = known[..., None] * H / std[..., None]
             result = rule(View(x, P, errors, np.nan_to_num(slopes)))
     return result
 

@@ -101,10 +101,8 @@ def simulate(
         raise ValueError(f"a scene holds at most {MOST_ROWS:,} rows")
     n, seeded = len(motion.states), list(_seeded(faults, seed))
     times: Floats = np.arange(steps, dtype=np.float64) * float(dt)
-    x0, root = (
-        np.zeros(n) if x0 is None else shaped("x0", finite("x0", x0), (n,)),
-        covariance_root("P0", P0, n),
-    )
+    x0 = np.zeros(n) if x0 is None else shaped("x0", finite("x0", x0), (n,))
+    root = covariance_root("P0", P0, n)
     inputs: list[Any] = [control(t) if callable(control) else control for t in times]
     controls = [] if control is None else list(map(motion.control, times, inputs))
     shocks: dict[int, Floats] = {}

@@ -57,10 +57,11 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
         rejected[batch.sensor[i]] += batch.dims[i] > 0 and shares[i] <= 0.5
     worst, worst_rank, spare = -1, 0, 0.0
     for s in range(len(scene.sensors)):
-        spare += (batch.usable[s] - rejected[s] - _usual(scene, s) / 2) * (
-            not scene.sensors[s].trusted
-        )
+        if not scene.sensors[s].trusted:
+            spare += batch.usable[s] - rejected[s] - _usual(scene, s) / 2
     for s in range(len(scene.sensors)):
+        if scene.odds[s].benched:
+            continue
         exclusive, accepted = scene.sensors[s].exclusive, batch.usable[s] - rejected[s]
         usual = _usual(scene, s)
         # One poor step is chance, if other sensors make up for it or its few inliers convince.
@@ -68,9 +69,8 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
         excused = (accepted > 0 and spare >= 0.0) or (convincing and fixes_state(batch, s))
         excused &= scene.sensors[s].faint == 0
         weak[s] = rejected[s] > 0 and ((accepted < usual / 2 and not excused) or hinted)
-        due = accepted < usual - math.sqrt(usual) or not random_below(
-            scene.random, _SCOUTING_PERIOD
-        )
+        due = accepted < usual - math.sqrt(usual)
+        due = due or not random_below(scene.random, _SCOUTING_PERIOD)
         due |= scene.odds[s].firmness >= scene.sensors[s].sure.chances  # a new sensor
         crowded = due and rejected[s] >= least_group(scene, s) and not exclusive
         rank = rejected[s] + weak[s] * len(shares)

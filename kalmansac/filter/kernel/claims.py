@@ -26,7 +26,8 @@ def share_out(scene: Scene, parents: Bank, unclaimed: Floats) -> None:
     """Write the rows that each parent may take, and those that no known rival claims."""
     batch, rows = scene.batch, len(unclaimed)
     for i in range(rows):
-        unclaimed[i] = batch.dims[i] > 0 and not scene.sensors[batch.sensor[i]].trusted
+        s = batch.sensor[i]
+        unclaimed[i] = batch.dims[i] > 0 and not (scene.sensors[s].trusted or scene.odds[s].benched)
     for p in range(parents.size[0]):
         for i in range(rows):
             parents.shares[p, i] = unclaimed[i]

@@ -101,33 +101,25 @@ def _keep_best_of_each_scan(scan: Ints, errors: Floats) -> None:
 def _pooled(arena: Arena, seen: Projection, terms: Terms, pool: Ints) -> _Labelling:
     """Gathered once, so that every trial's loops vectorise."""
     (states, components, _), rows = seen.slope.shape, len(pool)
-    planes, table = (
-        zeros(arena, (2, components, rows), np.float64),
-        zeros(arena, (4, rows), np.float64),
-    )
-    slope, scan = (
-        take(arena, (states, components, rows), np.float64),
-        take(arena, (rows,), np.int64),
-    )
+    planes = zeros(arena, (2, components, rows), np.float64)
+    table = zeros(arena, (4, rows), np.float64)
+    slope = take(arena, (states, components, rows), np.float64)
+    scan = take(arena, (rows,), np.int64)
     exclusive = False
     for m in range(rows):
         i = np.uint64(pool[m])
-        table[0, m], table[1, m], table[2, m], scan[m] = (
-            1.0,
-            terms.gate[i],
-            terms.side[i],
-            terms.scan[i],
-        )
+        table[0, m] = 1.0
+        table[1, m] = terms.gate[i]
+        table[2, m] = terms.side[i]
+        scan[m] = terms.scan[i]
         exclusive |= scan[m] >= 0
     for a in range(components):
         _gather(seen.residual[a], pool, planes[0, a])
         _gather(seen.variance[a], pool, planes[1, a])
         for j in range(states):
             _gather(seen.slope[j, a], pool, slope[j, a])
-    own, factor = (
-        Terms(0, table[0], table[1], table[2], scan),
-        take(arena, (states, states), np.float64),
-    )
+    own = Terms(0, table[0], table[1], table[2], scan)
+    factor = take(arena, (states, states), np.float64)
     return _Labelling(
         arena, Projection(planes[0], slope, planes[1]), own, table[0], factor, table[3], exclusive
     )

@@ -12,6 +12,7 @@ from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel import mechanisms
 from kalmansac.filter.kernel.bank import Bank
+from kalmansac.filter.kernel.benching import bench
 from kalmansac.filter.kernel.consensus import Terms, side_cost
 from kalmansac.filter.kernel.gaussian import Belief
 from kalmansac.filter.kernel.learning import LEAST_REACH, ODDS, assess, log_labelling
@@ -51,6 +52,8 @@ def set_scene(
 ) -> Scene:
     odds, random = zeros(arena, sensors.shape, ODDS), take(arena, (1,), np.uint64)
     assess(sensors, scales, batch, uses(without, mechanisms.SIDES), odds)
+    if len(sensors) > 1 and uses(without, mechanisms.BENCHING):
+        bench(sensors, odds)
     budget = zeros(arena, (2,), np.int64)
     random[0], budget[0] = seed, trials
     negligible = 8.0
@@ -103,7 +106,7 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> Evide
     """`seen` is from the posterior, whose own price the caller subtracts."""
     batch, saturated, full, remoteness, misplacement, fit = scene.batch, 0.0, 0.0, 0.0, 0.0, 0.0
     for s in range(len(scene.sensors)):
-        if batch.usable[s] == 0:
+        if batch.usable[s] == 0 or scene.odds[s].benched:
             continue
         model, inliers, lines, gates, errors = scene.odds[s], 0, 0, 0.0, 0.0
         for i in range(len(shares)):
@@ -134,11 +137,9 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> Evide
             kept = _saturate(earned, limit + max(gates / lines, 0.0) * min(batch.span[s], lines))
         if model.side != 0.0 or not fixes_state(batch, s):
             misplaced = _misplacement(batch, s, model, terms, seen, shares, lines)
-            earned, kept, misplacement = (
-                earned - misplaced,
-                kept - misplaced,
-                misplacement + misplaced,
-            )
+            earned = earned - misplaced
+            kept = kept - misplaced
+            misplacement = misplacement + misplaced
         saturated, full = saturated + kept, full + earned
     return Evidence(saturated, full, remoteness, misplacement, fit)
 

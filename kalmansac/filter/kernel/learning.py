@@ -10,7 +10,7 @@ import numpy as np
 from kalmansac._arrays import Floats, Records
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel.gaussian import log_add
-from kalmansac.filter.kernel.rows import Batch, Projection
+from kalmansac.filter.kernel.rows import Batch, Projection, fixes_state
 
 # Counts of rows, with forgetting. `nearness` sums distance^-1/2 over outliers: it measures their
 # density near the track, and wild values cannot spoil it.
@@ -30,6 +30,9 @@ SENSOR = np.dtype(
         ("exclusive", "i8"),
         ("misses", "i8"),  # its steps with data since the track last accepted a row
         ("faint", "i8"),  # its steps in a row with under half the usual inliers
+        ("slump", "f8"),  # the share of such steps among its recent ones
+        ("sufficient", "i8"),  # whether its last rows alone could fix what it observes
+        ("benched", "i8"),  # in the latest step
         ("silence", "i8"),  # steps since it last had data
         ("pace", "i8"),  # steps between its last two with data
         ("sure", _TALLY),  # as of the track's last support
@@ -47,6 +50,7 @@ ODDS = np.dtype(
         ("scatter", "f8"),  # a vague state spreads them over this many times its variance
         ("room", "f8"),  # log of peak inlier density over outlier density, for each component
         ("side", "f8"),  # the cost of an outlier on the rarer side, with that side's sign
+        ("benched", "i8"),  # all its rows count as outliers, wherever they lie
     ]
 )
 
@@ -62,6 +66,8 @@ _HIDDEN = 2e-3
 ONE_SIDED = 3.0
 # Misses in a row beyond this many say more about the track than about the sensor.
 _TELLING_MISSES = 5
+# Rows that fit only with this multiple of their stated variance are no support.
+_USELESS = 1000.0
 # Outliers reach at least this many deviations of the inliers.
 LEAST_REACH = 6.0
 
@@ -133,6 +139,7 @@ def _reach(outliers: float, nearness: float, dims: int) -> float:
 @kernel
 def learn_outliers(
     sensors: Records,
+    scales: Records,
     odds: Records,
     batch: Batch,
     shares: Floats,
@@ -145,8 +152,10 @@ def learn_outliers(
         sensor, rows = sensors[s], batch.usable[s]
         sensor.pace = sensor.silence + 1 if rows else sensor.pace
         sensor.silence = 0 if rows else sensor.silence + 1
-        if rows == 0:
+        sensor.benched = odds[s].benched
+        if rows == 0 or sensor.benched:
             continue
+        sensor.sufficient = fixes_state(batch, s) or rows > batch.span[s]
         inliers = above = below = nearness_above = nearness_below = 0.0
         supported = False
         for i in range(len(shares)):
@@ -161,6 +170,8 @@ def learn_outliers(
         sensor.misses = 0 if supported else sensor.misses + 1
         usual = odds[s].share * (1 if sensor.exclusive else rows)
         sensor.faint = sensor.faint + 1 if inliers < usual / 2 else 0
+        failing = sensor.faint > 0 or scales[s].variance > _USELESS
+        sensor.slump += (failing - sensor.slump) / 4
         if tallied and sensor.misses <= _TELLING_MISSES:
             chances = 1 if sensor.exclusive else rows
             keep, draft = max(0.995 - chances / 1000, 0.9), sensor.draft

@@ -16,6 +16,7 @@ WINNING_BACK = 256
 LEARNED_OUTLIERS = 512
 LEARNED_SCALE = 1024
 SIDES = 2048
+BENCHING = 4096
 
 BY_NAME = {name.lower(): bit for name, bit in vars().items() if name.isupper()}
 

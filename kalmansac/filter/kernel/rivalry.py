@@ -216,7 +216,7 @@ def _vetoed(scene: Scene, mark: Any) -> bool:
         sensor = scene.sensors[s]
         alive = scene.batch.usable[s] > 0 or sensor.silence <= 2 * sensor.pace
         witness = s != mark.sensor and alive and sensor.faint == 0 and not sensor.trusted
-        vetoed |= witness and not mark.cleared >> s & 1
+        vetoed |= witness and not scene.odds[s].benched and not mark.cleared >> s & 1
     return vetoed
 
 

@@ -176,10 +176,8 @@ def regress(
             weights[m] = math.sqrt(weights[m])
     for j in range(states + 1):
         for a in range(components):
-            source, target = (
-                seen.slope[j - 1, a] if j else seen.residual[a],
-                work[j, a * len(rows) :],
-            )
+            source = seen.slope[j - 1, a] if j else seen.residual[a]
+            target = work[j, a * len(rows) :]
             for m in range(len(rows)):
                 target[m] = weights[m] * source[np.uint64(rows[m])]
     for j in range(states - 1, -1, -1):

@@ -220,6 +220,7 @@ def _learn(scene: Scene, new: Memory, jumped: bool) -> float:
         new.sensors[s].draft = new.sensors[s].sure
     learn_outliers(
         new.sensors,
+        new.bank.scales[0],
         scene.odds,
         batch,
         shares,

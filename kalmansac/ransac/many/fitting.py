@@ -107,10 +107,8 @@ def _by_pearl(
     if len(chosen) <= whole.sample_size + 1:
         return _by_distance(whole, [])
     task = whole.subset(chosen)
-    limit, least = (
-        (threshold or math.inf) / task.unit,
-        max(task.resolution, thresholds.grain(task) / 2),
-    )
+    limit = (threshold or math.inf) / task.unit
+    least = max(task.resolution, thresholds.grain(task) / 2)
     structures, own, _ = Pearl(Noise(task, limit, least), coherence, rng).solve()
     labels = _spread(Noise(whole, limit, least), structures, own, chosen)
     found, numbered = Found(), np.full(whole.total, -1)

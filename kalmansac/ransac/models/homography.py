@@ -67,10 +67,8 @@ class _Projective(NamedTuple):
         rewind(self.arena, 0)
         lines = zeros(self.arena, (10, 2 * count + 1), np.float64)
         for m in range(count):
-            point, root = (
-                _point(self.columns, 0, rows[m]),
-                math.sqrt(weights[m]) if len(weights) else 1.0,
-            )
+            point = _point(self.columns, 0, rows[m])
+            root = math.sqrt(weights[m]) if len(weights) else 1.0
             inverse = 1 / dot(three(model, 6), point)
             for a in range(2):
                 mapped, line = dot(three(model, 3 * a), point) * inverse, 2 * m + a

@@ -99,10 +99,8 @@ class _Resection(NamedTuple):
         lines = take(self.arena, (7, 2 * len(rows)), np.float64)
         shift = (model[3], model[7], model[11])
         for m in range(len(rows)):
-            landmark, root = (
-                _landmark(self.columns, rows[m]),
-                math.sqrt(weights[m]) if len(weights) else 1.0,
-            )
+            landmark = _landmark(self.columns, rows[m])
+            root = math.sqrt(weights[m]) if len(weights) else 1.0
             turned = (
                 dot(three(model, 0), landmark),
                 dot(three(model, 4), landmark),
@@ -130,18 +128,14 @@ class _Resection(NamedTuple):
         x, y, z = self.columns[0, first:], self.columns[1, first:], self.columns[2, first:]
         u, v = self.columns[3, first:], self.columns[4, first:]
         right, down, ahead = three(model, 0), three(model, 4), three(model, 8)
-        shift, first_row, second_row = (
-            (model[3], model[7], model[11]),
-            three(self.K, 0),
-            three(self.K, 3),
-        )
+        shift = (model[3], model[7], model[11])
+        first_row = three(self.K, 0)
+        second_row = three(self.K, 3)
         for i in range(len(errors)):
             point = (x[i], y[i], z[i])
             seen = mix((dot(right, point), dot(down, point), dot(ahead, point)), 1.0, shift, 1.0)
-            across, along = (
-                dot(first_row, seen) - u[i] * seen[2],
-                dot(second_row, seen) - v[i] * seen[2],
-            )
+            across = dot(first_row, seen) - u[i] * seen[2]
+            along = dot(second_row, seen) - v[i] * seen[2]
             error = (across * across + along * along) / (seen[2] * seen[2])
             errors[i] = error if seen[2] > 0.0 else math.inf
         return 0.0

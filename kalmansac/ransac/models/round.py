@@ -63,10 +63,8 @@ class _Round(NamedTuple):
             return DEGENERATE
         squared = 0.0
         for j in range(dims):
-            out[j], squared = (
-                self.columns[j, rows[0]] + normal[j, dims],
-                squared + normal[j, dims] ** 2,
-            )
+            out[j] = self.columns[j, rows[0]] + normal[j, dims]
+            squared = squared + normal[j, dims] ** 2
         out[dims] = math.sqrt(squared)
         return 1
 
