@@ -18,7 +18,7 @@ def flight(satellites, receiver):
     return distances
 
 
-def drive(steps=80, count=12, seed=0):
+def drive(steps=80, count=12, seed=0, share=0.3):
     """The log, the true ECEF positions, and the odometry of a drive around a circle."""
     rng = np.random.default_rng(seed)
     sky = pymap3d.aer2ecef(
@@ -34,7 +34,7 @@ def drive(steps=80, count=12, seed=0):
 
     epochs = []
     for t in np.arange(float(steps)):
-        reflected, second = rng.random(count) < 0.3, np.arange(count) % 2
+        reflected, second = rng.random(count) < share, np.arange(count) % 2
         clock = 4e5 + 60 * t + 9 * second + LIGHT / 1000 * 3 * (t // 25)
         error = rng.normal(0, 1.5, count) + reflected * rng.uniform(15, 90, count)
         rates = (distances(t + 0.05) - distances(t - 0.05)) / 0.1 + rng.normal(60, 0.05, count)

@@ -203,6 +203,16 @@ def test_pseudoranges_include_the_earths_rotation():
     assert_allclose(z.ravel(), sky.flight(reading.context[:, :3], place) + 7, rtol=0, atol=1e-3)
 
 
+def test_a_first_fix_prefers_the_place_where_the_outliers_read_long():
+    errors, receiver = [], sensors.Pseudorange(1.5)
+    for seed in range(21):
+        log, (place,), _ = sky.drive(steps=1, count=24, seed=seed, share=0.55)
+        seen = {"satellites": log[["sat_x", "sat_y", "sat_z"]], "systems": log.system}
+        reading = receiver.reading(0, log.pseudorange, cn0=log.cn0, **seen)
+        errors.append(np.linalg.norm(ks.KalmanSAC(RECEIVER).step(reading).x[:3] - place))
+    assert np.median(errors) < 20
+
+
 @pytest.mark.parametrize("prior", [(3.13, 0.01), (None, None)])
 @pytest.mark.parametrize("states", [(), "heading"])
 def test_headings_wrap_around(states, prior):

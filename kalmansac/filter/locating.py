@@ -96,6 +96,8 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
         return None
     hint = Hint(near.copy(), np.zeros(len(near)))
     hint.mean[own], hint.std[own] = fit.params, model.deviations(fit.params, rows[fit.inliers])
+    if sensor.reads_long:  # reflections can win this fit, so leave the step room to overrule it
+        hint.std[own] *= _LOOSENESS
     if span and (fixed := hint.std > 0).any():
         # Rows that agree as if the target stood still also bound the states that would move it.
         F = motion.transition(span, state.control, near[None]).F[0] if motion.linear else None
