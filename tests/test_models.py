@@ -203,14 +203,25 @@ def test_pseudoranges_include_the_earths_rotation():
     assert_allclose(z.ravel(), sky.flight(reading.context[:, :3], place) + 7, rtol=0, atol=1e-3)
 
 
+def errors_under(log, truth):
+    receiver, readings = sensors.Pseudorange(1.5), []
+    for t, rows in log.groupby("time"):
+        seen = {"satellites": rows[["sat_x", "sat_y", "sat_z"]], "systems": rows.system}
+        readings.append(receiver.reading(t, rows.pseudorange, cn0=rows.cn0, **seen))
+    return np.linalg.norm(ks.KalmanSAC(RECEIVER).run(readings).x[:, :3] - truth, axis=1)
+
+
 def test_a_first_fix_prefers_the_place_where_the_outliers_read_long():
-    errors, receiver = [], sensors.Pseudorange(1.5)
-    for seed in range(21):
-        log, (place,), _ = sky.drive(steps=1, count=24, seed=seed, share=0.55)
-        seen = {"satellites": log[["sat_x", "sat_y", "sat_z"]], "systems": log.system}
-        reading = receiver.reading(0, log.pseudorange, cn0=log.cn0, **seen)
-        errors.append(np.linalg.norm(ks.KalmanSAC(RECEIVER).step(reading).x[:3] - place))
-    assert np.median(errors) < 20
+    drives = (sky.drive(steps=1, count=24, seed=seed, share=0.55)[:2] for seed in range(21))
+    assert np.median([errors_under(*drive) for drive in drives]) < 20
+
+
+@pytest.mark.parametrize("spread", [0, 6])
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_under_an_open_sky_is_not_taken_for_reflections(seed, spread):
+    log, truth, _ = sky.drive(steps=60, seed=seed, share=0.0)
+    log["cn0"] += np.tile(np.linspace(-spread, spread, 12), 60)
+    assert np.sqrt(np.mean(errors_under(log, truth)[5:] ** 2)) < 4
 
 
 @pytest.mark.parametrize("prior", [(3.13, 0.01), (None, None)])

@@ -26,6 +26,7 @@ _STRONG = 45.0
 _DOUBLING = 8.0  # dB
 # Reflected signals are weak: each dB above the others adds this to a row's log odds of being true.
 _FAVOUR = 0.4
+_MOST_WARINESS = 2.0  # in log odds
 _SPEED = 50.0
 
 
@@ -35,7 +36,6 @@ class _Receiver(Sensor):
     origin: Sequence[float] | None = None
 
     curved: ClassVar[bool] = False
-    _wariness: ClassVar[float] = 0.0
 
     def __post_init__(self) -> None:
         if self.origin is not None:
@@ -63,7 +63,11 @@ class _Receiver(Sensor):
         strength = np.clip(np.where(strength > 0, strength, 30.0), 0, 60)
         std = np.asarray(self.std) * 2 ** ((_STRONG - strength) / _DOUBLING)
         favour = _FAVOUR * (strength - strength.sum() / max(len(strength), 1))[:, 0]
-        return reading._replace(std=frozen(std), favour=frozen(favour - self._wariness))
+        if self.reads_long and len(favour):
+            # Uneven strengths are a sign of reflections. They crowd just above the true range,
+            # so every row must fit better than usual.
+            favour = favour - min(favour.var() / 4, _MOST_WARINESS)
+        return reading._replace(std=frozen(std), favour=frozen(favour))
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,6 @@ class Pseudorange(_Receiver):
 
     polled: ClassVar[bool] = False  # three satellites would pass for more, as they move
     reads_long: ClassVar[bool] = True  # a reflected signal has come further
-    # Reflections crowd just above the true range, so a row must fit better than usual.
-    _wariness: ClassVar[float] = 1.0
 
     def reading(  # type: ignore[override]
         self,

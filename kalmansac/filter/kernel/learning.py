@@ -64,6 +64,9 @@ _MOST_FIRMNESS = 20.0
 _HIDDEN = 2e-3
 # From this cost of an outlier on the rarer side, outliers count as one-sided.
 ONE_SIDED = 3.0
+# Noise about a track that is a little off looks like one-sided outliers. Were rows within this
+# many deviations counted as such, ever more would be rejected, until the track was lost.
+_FITTING = 2.0
 # Misses in a row beyond this many say more about the track than about the sensor.
 _TELLING_MISSES = 5
 # Rows that fit only with this multiple of their stated variance are no support.
@@ -73,9 +76,9 @@ LEAST_REACH = 6.0
 
 
 def reading_long() -> tuple[float, ...]:
-    """The first tally of a sensor that is known to have many outliers, all long and near."""
-    outliers, reach = 60.0, 12.0
-    return 100.0, 100.0 - outliers, outliers, 0.0, 2 * outliers / math.sqrt(reach), 0.0
+    """The first tally of a sensor that is known to have many outliers, all long."""
+    rows, outliers = 50.0, 20.0
+    return rows, rows - outliers, outliers, 0.0, 2 * outliers / math.sqrt(FIRST_REACH), 0.0
 
 
 @kernel
@@ -157,16 +160,18 @@ def learn_outliers(
             continue
         sensor.sufficient = fixes_state(batch, s) or rows > batch.span[s]
         inliers = above = below = nearness_above = nearness_below = 0.0
+        fitting = _FITTING * math.sqrt(scales[s].variance) * (abs(odds[s].side) >= ONE_SIDED)
         supported = False
         for i in range(len(shares)):
             if batch.sensor[i] == s and batch.dims[i]:
-                inliers += shares[i]
+                share = 1.0 if distances[i] < fitting else shares[i]
+                inliers += share
                 supported |= shares[i] > 0.5
-                nearness = (1 - shares[i]) / math.sqrt(max(distances[i], 1.0))
+                nearness = (1 - share) / math.sqrt(max(distances[i], 1.0))
                 if batch.dims[i] == 1 and residual[0, i] < 0:
-                    below, nearness_below = below + 1 - shares[i], nearness_below + nearness
+                    below, nearness_below = below + 1 - share, nearness_below + nearness
                 else:
-                    above, nearness_above = above + 1 - shares[i], nearness_above + nearness
+                    above, nearness_above = above + 1 - share, nearness_above + nearness
         sensor.misses = 0 if supported else sensor.misses + 1
         usual = odds[s].share * (1 if sensor.exclusive else rows)
         sensor.faint = sensor.faint + 1 if inliers < usual / 2 else 0
