@@ -46,7 +46,7 @@ def measure(seeds, workers):
     return map(float, done.stdout.split()[-2:])
 
 
-seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 400
+seeds = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
 (one, _), (two, peak), (_, least) = (
     measure(seeds, 1),
     measure(seeds, 2),
