@@ -203,25 +203,29 @@ def test_pseudoranges_include_the_earths_rotation():
     assert_allclose(z.ravel(), sky.flight(reading.context[:, :3], place) + 7, rtol=0, atol=1e-3)
 
 
-def errors_under(log, truth):
-    receiver, readings = sensors.Pseudorange(1.5), []
+def track_under(log, trusted=False):
+    receiver, readings = sensors.Pseudorange(1.5, trusted=trusted), []
     for t, rows in log.groupby("time"):
         seen = {"satellites": rows[["sat_x", "sat_y", "sat_z"]], "systems": rows.system}
         readings.append(receiver.reading(t, rows.pseudorange, cn0=rows.cn0, **seen))
-    return np.linalg.norm(ks.KalmanSAC(RECEIVER).run(readings).x[:, :3] - truth, axis=1)
+    return ks.KalmanSAC(RECEIVER).run(readings)
 
 
 def test_a_first_fix_prefers_the_place_where_the_outliers_read_long():
     drives = (sky.drive(steps=1, count=24, seed=seed, share=0.55)[:2] for seed in range(21))
-    assert np.median([errors_under(*drive) for drive in drives]) < 20
+    errors = [np.linalg.norm(track_under(log).x[:, :3] - truth) for log, truth in drives]
+    assert np.median(errors) < 20
 
 
-@pytest.mark.parametrize("spread", [0, 6])
-@pytest.mark.parametrize("seed", range(3))
-def test_noise_under_an_open_sky_is_not_taken_for_reflections(seed, spread):
-    log, truth, _ = sky.drive(steps=60, seed=seed, share=0.0)
-    log["cn0"] += np.tile(np.linspace(-spread, spread, 12), 60)
-    assert np.sqrt(np.mean(errors_under(log, truth)[5:] ** 2)) < 4
+@pytest.mark.parametrize(("count", "spread"), [(12, 0), (12, 12), (7, 9)])
+@pytest.mark.parametrize("seed", range(2))
+def test_noise_under_an_open_sky_is_not_taken_for_reflections(seed, count, spread):
+    log, truth, _ = sky.drive(steps=80, count=count, seed=seed, share=0.0)
+    log["cn0"] += np.tile(np.linspace(-2 * spread, 0, count) + 5, 80)
+    ours, trusting = track_under(log), track_under(log, trusted=True)
+    errors = [np.linalg.norm((track.x[:, :3] - truth)[40:]) for track in (ours, trusting)]
+    assert errors[0] < 1.2 * errors[1]
+    assert ours.inliers[40 * count :].mean() > 0.95
 
 
 @pytest.mark.parametrize("prior", [(3.13, 0.01), (None, None)])

@@ -26,7 +26,9 @@ _STRONG = 45.0
 _DOUBLING = 8.0  # dB
 # Reflected signals are weak: each dB above the others adds this to a row's log odds of being true.
 _FAVOUR = 0.4
-_MOST_WARINESS = 2.0  # in log odds
+# Reflections also make the strengths uneven, and crowd just above the true range. So all ranges
+# lose these log odds for each dB² of variance, up to a limit.
+_WARINESS, _MOST_WARINESS = 0.04, 2.0
 _SPEED = 50.0
 
 
@@ -62,11 +64,10 @@ class _Receiver(Sensor):
         # A signal of unknown strength counts as a weak one.
         strength = np.clip(np.where(strength > 0, strength, 30.0), 0, 60)
         std = np.asarray(self.std) * 2 ** ((_STRONG - strength) / _DOUBLING)
-        favour = _FAVOUR * (strength - strength.sum() / max(len(strength), 1))[:, 0]
-        if self.reads_long and len(favour):
-            # Uneven strengths are a sign of reflections. They crowd just above the true range,
-            # so every row must fit better than usual.
-            favour = favour - min(favour.var() / 4, _MOST_WARINESS)
+        favour, heard = _FAVOUR * strength[:, 0], np.isfinite(reading.z).ravel()
+        if heard.any():
+            wariness = min(_WARINESS * strength[heard].var(), _MOST_WARINESS)
+            favour -= favour[heard].mean() + (wariness if self.reads_long else 0.0)
         return reading._replace(std=frozen(std), favour=frozen(favour))
 
 
@@ -95,7 +96,7 @@ class Pseudorange(_Receiver):
 
         `systems` names each row's constellation, as the `Clock` does. With the signal strength
         `cn0` in dB-Hz, a row's deviation is `std` at 45, and doubles for each 8 below;
-        and the weaker signals of a reading are the likelier outliers.
+        and while outliers are common, the weaker signals of a reading are the likelier ones.
         """
         reading = self._weighted(t, z, cn0, rest)
         rows = reading.z.size

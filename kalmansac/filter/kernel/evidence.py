@@ -75,7 +75,8 @@ def terms_for(scene: Scene, parents: Bank, p: int) -> Terms:
             inverse = 1 / math.sqrt(parents.scales[p, s].variance)
             room = scene.odds[s].room + math.log(inverse)
         gain[i], side[i] = inverse, scene.odds[s].side
-        gate[i] = 2 * (scene.odds[s].logit + batch.favour[i] + batch.dims[i] * room)
+        logit = scene.odds[s].logit + scene.odds[s].heed * batch.favour[i]
+        gate[i] = 2 * (logit + batch.dims[i] * room)
         scan[i] = s if scene.sensors[s].exclusive else -1
     return Terms(vantage(scene, p), gain, gate, side, scan)
 

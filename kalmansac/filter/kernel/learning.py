@@ -45,6 +45,7 @@ ODDS = np.dtype(
         ("share", "f8"),  # of inliers
         ("firmness", "f8"),  # of that share, in rows
         ("logit", "f8"),  # log odds that a row is an inlier, before its value is seen
+        ("heed", "f8"),  # the weight of a row's own favour
         ("none", "f8"),  # log probability that no row is
         ("reach", "f8"),  # outliers are uniform out to this many stated deviations, then thin out
         ("scatter", "f8"),  # a vague state spreads them over this many times its variance
@@ -64,9 +65,12 @@ _MOST_FIRMNESS = 20.0
 _HIDDEN = 2e-3
 # From this cost of an outlier on the rarer side, outliers count as one-sided.
 ONE_SIDED = 3.0
-# Noise about a track that is a little off looks like one-sided outliers. Were rows within this
-# many deviations counted as such, ever more would be rejected, until the track was lost.
+# Sides and favour can reject a row that fits. Were rows within this many deviations learned as
+# outliers, ever more would be rejected, until the track was lost.
 _FITTING = 2.0
+# Favour tells which rows the outliers are. Below this share of them it counts for less, or the
+# weak rows of a clean sensor would be rejected.
+_MANY = 0.4
 # Misses in a row beyond this many say more about the track than about the sensor.
 _TELLING_MISSES = 5
 # Rows that fit only with this multiple of their stated variance are no support.
@@ -94,6 +98,7 @@ def assess(sensors: Records, scales: Records, batch: Batch, sided: bool, odds: R
         model.share = min((sensor.sure.inliers + FIRST_SHARE * FIRST_FIRMNESS) / firmness, most)
         model.firmness = min(firmness, _MOST_FIRMNESS * max(0.5 / model.share, 1.0))
         model.logit = math.log(model.share / (1 - model.share) / (rows if sensor.exclusive else 1))
+        model.heed = min((1 - model.share) / _MANY, 1.0)
         model.none = log_labelling(model, sensor.exclusive, rows, 0)
         _place_outliers(sensor, batch.widest[s], math.sqrt(scales[s].variance), sided, model)
 
@@ -146,7 +151,7 @@ def learn_outliers(
     odds: Records,
     batch: Batch,
     shares: Floats,
-    residual: Floats,
+    seen: Projection,
     distances: Floats,
     tallied: bool,
 ) -> None:
@@ -159,22 +164,25 @@ def learn_outliers(
         if rows == 0 or sensor.benched:
             continue
         sensor.sufficient = fixes_state(batch, s) or rows > batch.span[s]
-        inliers = above = below = nearness_above = nearness_below = 0.0
-        fitting = _FITTING * math.sqrt(scales[s].variance) * (abs(odds[s].side) >= ONE_SIDED)
+        accepted = inliers = above = below = nearness_above = nearness_below = 0.0
         supported = False
         for i in range(len(shares)):
             if batch.sensor[i] == s and batch.dims[i]:
-                share = 1.0 if distances[i] < fitting else shares[i]
-                inliers += share
+                accepted += shares[i]
                 supported |= shares[i] > 0.5
+                share = shares[i]
+                if abs(odds[s].side) >= ONE_SIDED or batch.favour[i] != 0.0:
+                    deviation = math.sqrt(scales[s].variance + seen.variance[0, i])
+                    share = 1.0 if distances[i] < _FITTING * deviation else share
+                inliers += share
                 nearness = (1 - share) / math.sqrt(max(distances[i], 1.0))
-                if batch.dims[i] == 1 and residual[0, i] < 0:
+                if batch.dims[i] == 1 and seen.residual[0, i] < 0:
                     below, nearness_below = below + 1 - share, nearness_below + nearness
                 else:
                     above, nearness_above = above + 1 - share, nearness_above + nearness
         sensor.misses = 0 if supported else sensor.misses + 1
         usual = odds[s].share * (1 if sensor.exclusive else rows)
-        sensor.faint = sensor.faint + 1 if inliers < usual / 2 else 0
+        sensor.faint = sensor.faint + 1 if accepted < usual / 2 else 0
         failing = sensor.faint > 0 or scales[s].variance > _USELESS
         sensor.slump += (failing - sensor.slump) / 4
         if tallied and sensor.misses <= _TELLING_MISSES:

@@ -224,7 +224,7 @@ def _learn(scene: Scene, new: Memory, jumped: bool) -> float:
         scene.odds,
         batch,
         shares,
-        seen.residual,
+        seen,
         distances,
         uses(scene.without, mechanisms.LEARNED_OUTLIERS),
     )
