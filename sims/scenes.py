@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from filterpy.kalman import KalmanFilter
 
 import kalmansac as ks
@@ -23,6 +24,23 @@ class Scene:
 
 def matrices(q):
     return np.kron([[1, 1], [0, 1]], np.eye(2)), q * np.kron([[1 / 3, 0.5], [0.5, 1]], np.eye(2))
+
+
+def plain_filter(q):
+    kf = KalmanFilter(dim_x=4, dim_z=2)
+    kf.H, (kf.F, kf.Q) = np.eye(2, 4), matrices(q)
+    return kf
+
+
+def fixes(count):
+    """Times and single rows on a slow circle, with a twentieth of the rows wrong."""
+    rng, t = np.random.default_rng(0), np.arange(count)
+    z = rng.normal(1000 * np.column_stack([np.cos(t / 100), np.sin(t / 100)]))
+    return t, z + rng.uniform(-80, 80, z.shape) * (rng.random((count, 1)) < 0.05)
+
+
+def write_log(path, t, z):
+    pd.DataFrame({"time": t, "x": z[:, 0], "y": z[:, 1]}).round(3).to_csv(path, index=False)
 
 
 def cluttered(rng, rows, share, q=1.0, shocks=None, steps=250, std=1.0):
@@ -98,9 +116,8 @@ def ours(scene):
 
 def filterpy(scene, gate=None):
     """With a chi-square `gate`; or else the oracle, which is told every label and shock."""
-    kf = KalmanFilter(dim_x=4, dim_z=2)
-    kf.x, kf.H, (kf.F, kf.Q) = scene.truth[0].copy(), np.eye(2, 4), matrices(scene.q)
-    states = []
+    kf, states = plain_filter(scene.q), []
+    kf.x = scene.truth[0].copy()
     for k, (frame, chosen) in enumerate(zip(scene.frames, scene.labels, strict=True)):
         if k:
             kf.predict()

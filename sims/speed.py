@@ -15,9 +15,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from filterpy.kalman import KalmanFilter
-from scenes import cluttered, matrices
+from scenes import cluttered, fixes, matrices, plain_filter, write_log
 
 import kalmansac as ks
 from kalmansac.cli import main
@@ -35,8 +33,7 @@ def timed(step, items):
 
 
 def plain(rows):
-    kf = KalmanFilter(dim_x=4, dim_z=2)
-    kf.H, (kf.F, kf.Q) = np.eye(2, 4), matrices(1.0)
+    kf = plain_filter(1.0)
     return timed(lambda row: (kf.predict(), kf.update(row)), [(row,) for row in rows])
 
 
@@ -99,8 +96,7 @@ def steps(rounds=21):
 
 def filterpy(scene):
     """Its best way with many rows: their mean."""
-    kf = KalmanFilter(dim_x=4, dim_z=2)
-    kf.H, (kf.F, kf.Q) = np.eye(2, 4), matrices(scene.q)
+    kf = plain_filter(scene.q)
     return timed(
         lambda z: (kf.predict(), kf.update(z.mean(0), 1 / len(z))), [(z,) for z in scene.frames]
     )
@@ -214,14 +210,9 @@ def each_step(scenes, cap):
 
 
 def log(rows=1_000_000):
-    """A slow circle, with a twentieth of its fixes wrong."""
-    rng, t = np.random.default_rng(0), np.arange(rows)
-    z = rng.normal(1000 * np.column_stack([np.cos(t / 100), np.sin(t / 100)]))
-    z += rng.uniform(-80, 80, z.shape) * (rng.random((rows, 1)) < 0.05)
+    t, z = fixes(rows)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        pd.DataFrame({"time": t, "x": z[:, 0], "y": z[:, 1]}).round(3).to_csv(
-            path := Path(folder, "log.csv"), index=False
-        )
+        write_log(path := Path(folder, "log.csv"), t, z)
         ours = timed(main, [(["track", str(path), "-o", str(Path(folder, "out.csv"))],)])
     gc.collect()
     print(f"kalmansac track, {rows:,} rows: {ours / (rows * plain(z)):.2f} of a bare FilterPy loop")

@@ -13,20 +13,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from scenes import fixes, write_log
 
 import kalmansac as ks
 
 SCALE = float(sys.argv[1]) if len(sys.argv) > 1 else 1.0
 MEGABYTE = 2**20 if sys.platform == "darwin" else 2**10  # in the units of ru_maxrss
 SENSOR = ks.sensors.Position(1.0)
-
-
-def fixes(count, seed=0):
-    """A slow circle, with a twentieth of its rows wrong."""
-    rng, t = np.random.default_rng(seed), np.arange(count, dtype=float)
-    wrong = rng.uniform(-80, 80, (count, 2)) * (rng.random((count, 1)) < 0.05)
-    return t, rng.normal(1000 * np.column_stack([np.cos(t / 100), np.sin(t / 100)])) + wrong
 
 
 def new_filter():
@@ -85,9 +78,7 @@ def long_stream():
 def long_logs():
     for count in int(100_000 * SCALE), int(1_000_000 * SCALE):
         with tempfile.TemporaryDirectory() as folder:
-            t, z = fixes(count)
-            log = Path(folder, "log.csv")
-            pd.DataFrame({"time": t, "x": z[:, 0], "y": z[:, 1]}).round(3).to_csv(log, index=False)
+            write_log(log := Path(folder, "log.csv"), *fixes(count))
             command = [sys.executable, "-m", "kalmansac", "track", log, "-o", Path(folder, "o.csv")]
             child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             _, child.returncode, used = os.wait4(child.pid, 0)

@@ -53,7 +53,7 @@ class Channel:
         if isinstance(sensor, Position) and not sensor.offset:  # it may be reading angles
             self.periods = turns(self.names, motion.angles)
         self.linear = sensor.is_linear(self.names) and not self.periods.any()
-        self._own, self._biases = self.columns[: len(self.names)], self.columns[len(self.names) :]
+        self.own, self._biases = self.columns[: len(self.names)], self.columns[len(self.names) :]
         self._states, self._slots = len(motion.states), np.array([slot])
         # Most readings bring nothing but z, so these are worked out once.
         self._plain_std: Floats | None = None
@@ -106,21 +106,24 @@ class Channel:
         if fixed and self._plain_prediction:
             return self._plain_prediction
         about = about[:1] if self.linear else about
-        z, slopes = self.sensor.predict(about.take(self._own, 1), part.context, self.names)
+        z, slopes = self.sensor.predict(about.take(self.own, 1), part.context, self.names)
         self._check_shape("readings", z.shape, (len(about), *part.z.shape))
-        self._check_shape("Jacobians", slopes.shape, (len(about), *part.z.shape, len(self._own)))
+        self._check_shape("Jacobians", slopes.shape, (len(about), *part.z.shape, len(self.own)))
         if fixed:
             self._plain_prediction = z, slopes
             self._most_plain_rows = most_rows(z.shape[2], self._states)
             self._plain_H = H = np.zeros((*slopes.shape[:3], self._states))
-            H[..., self._own] = slopes
+            H[..., self.own] = slopes
             H[..., range(len(self._biases)), self._biases] += 1.0
         return self._biased(z, about), slopes
 
     def expect(self, part: Part, about: Floats) -> Floats:
-        z = self.sensor.expect(about.take(self._own, 1), part.context, self.names)
+        z = self.sensor.expect(about.take(self.own, 1), part.context, self.names)
         self._check_shape("readings", z.shape, (len(about), *part.z.shape))
         return self._biased(z, about)
+
+    def unbiased(self, z: Floats, state: Floats) -> Floats:
+        return z - (state[self._biases] if self.sensor.bias else 0.0)
 
     def _check_shape(self, name: str, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
         """Compiled code will trust it."""
@@ -186,6 +189,5 @@ def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
     except np.linalg.LinAlgError:
         raise ValueError("R must be symmetric and positive definite") from None
     conditional = root.diagonal(axis1=1, axis2=2)
-    return np.where(known, conditional, np.inf).copy(), conditional[:, :, None] * np.linalg.inv(
-        root
-    )
+    decorrelate = conditional[:, :, None] * np.linalg.inv(root)
+    return np.where(known, conditional, np.inf).copy(), decorrelate

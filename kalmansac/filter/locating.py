@@ -45,11 +45,11 @@ def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> b
 
     Anchors in a line cannot tell its two sides apart, however many they are.
     """
-    channel, own = part.channel, part.channel.columns[: len(part.channel.names)]
+    channel, own = part.channel, part.channel.own
     rows = inliers & np.isfinite(part.z).all(axis=1)
     if np.count_nonzero(rows) < channel.sensor.sample_size(channel.names, part.z.shape[1]):
         return True  # to be safe
-    z = part.z[rows] - (near[channel.columns[len(own) :]] if channel.sensor.bias else 0.0)
+    z = channel.unbiased(part.z[rows], near)
     context = None if part.context is None else part.context[rows]
     if not (starts := channel.sensor.solve(z, context, near[own], channel.names)):
         return False
@@ -63,7 +63,7 @@ def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> b
 
 def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint | None:
     """From the sensor's latest time if that has rows to spare, and else from several times."""
-    sensor, own = channel.sensor, channel.columns[: len(channel.names)]
+    sensor, own = channel.sensor, channel.own
     recent = [entry for entry in reversed(state.lookout.backlog) if entry.name == sensor.name]
     recent = [entry for entry in recent if (entry.context is None) == (recent[0].context is None)]
     if not recent:
@@ -73,9 +73,7 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
     if sum(len(entry.z) for entry in chosen) <= size and size > 1 and sensor.polled:
         chosen = recent[: np.searchsorted(np.cumsum([len(e.z) for e in recent]), 2 * size + 1) + 1]
     span, memory = chosen[0].t - chosen[-1].t, unpack(state.memory)
-    z = np.vstack([entry.z for entry in chosen]) - (
-        near[channel.columns[len(own) :]] if sensor.bias else 0.0
-    )
+    z = channel.unbiased(np.vstack([entry.z for entry in chosen]), near)
     std = np.vstack([np.broadcast_to(entry.std, entry.z.shape) for entry in chosen])
     std *= 1.0 if span else np.sqrt(max(memory["scales"]["variance"][0, channel.slot], 1.0))
     context = None if chosen[0].context is None else np.concatenate([e.context for e in chosen])

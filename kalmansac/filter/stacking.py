@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints
+from kalmansac._arrays import Floats, Ints, floats
 from kalmansac._jit import entry, kernel
 from kalmansac.filter.channels import Part, Rows
 
@@ -34,7 +34,8 @@ def stack(parts: Sequence[Part], about: Floats) -> Rows:
         if not len(values):
             continue
         predicted, slopes = channel.predict(part, about)
-        model = _NONE if channel.linear else _fresh(predicted), _fresh(slopes), about
+        predicted = _NONE if channel.linear else floats("a prediction", predicted)
+        model = predicted, floats("a Jacobian", slopes), about
         sensor = channel.columns, channel.periods, channel.slot
         _fill(*rows, start, values.copy(), std, favour, *model, *sensor)
         if decorrelate is not None:
@@ -53,15 +54,11 @@ def holds(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:
         if len(part.z) and not (channel := part.channel).linear:
             if part.decorrelate is not None:
                 return _holds_when_stacked(rows, parts, points)
-            expected, z = _fresh(channel.expect(part, points)), part.z.copy()
+            expected, z = floats("a prediction", channel.expect(part, points)), part.z.copy()
             if _bends(rows.z, rows.H, rows.std, start, z, expected, channel.periods, points):
                 return False
         start += len(part.z)
     return True
-
-
-def _fresh(array: Floats) -> Floats:
-    return np.array(array, np.float64, order="C")
 
 
 def _holds_when_stacked(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:

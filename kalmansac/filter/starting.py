@@ -39,12 +39,12 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
     vast, usable = np.fmax.reduce(std, initial=0.0), []
     for part in parts:
         channel, hint = part.channel, None
-        own = unknown[channel.columns[: len(channel.names)]]
+        own = unknown[channel.own]
         if not channel.linear and own.any() and (hint := locate(state, motion, channel, centre)):
             fixed = (hint.std > 0) & unknown & np.isnan(std)  # linear rows need no guess
             centre[fixed], std[fixed] = hint.mean[fixed], hint.std[fixed]
             vast = max(vast, _VAST * hint.std[hint.std > 0].min())
-        unplaced = np.isnan(std[channel.columns[: len(own)]]) & own
+        unplaced = np.isnan(std[channel.own]) & own
         blind = unplaced.all() or not (state.placed or vast)
         usable.append(part._replace(z=part.z * np.nan) if blind else part)
 

@@ -13,12 +13,12 @@ from kalmansac.filter.fusing import Result
 from kalmansac.filter.kernel.bank import SCALE
 from kalmansac.filter.kernel.learning import FIRST_DOF, SENSOR, reading_long
 from kalmansac.filter.kernel.memory import pack, unpack
+from kalmansac.filter.kernel.step import next_seed
 from kalmansac.filter.status import STATUSES, Status, standing
 from kalmansac.motion.base import Motion
 from kalmansac.sensors import Heading, Sensor
 
 MOST_SENSORS = 32
-SEED_STEP = 0x2545F4914F6CDD1D
 _STARTING = Status.STARTING  # an enum's members are slow to look up
 
 
@@ -67,7 +67,7 @@ def follow(state: State, t: float, control: Floats, result: Result, listened: bo
     resets = state.resets + (found.jumped and status is not _STARTING)
     if (found.accepted and found.certainty > 0.5) if status is _STARTING else listened:
         status = STATUSES[code]
-    seed = (state.seed + SEED_STEP) % 2**62
+    seed = next_seed(state.seed)
     changed = t, result.memory, status, control, seed, state.steps + 1, resets, rejections
     return tuple.__new__(State, changed + state[len(changed) :])
 

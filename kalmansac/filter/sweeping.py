@@ -14,8 +14,7 @@ from kalmansac._jit import uncounted_entry
 from kalmansac.filter.channels import Rows, most_rows
 from kalmansac.filter.fusing import overflow
 from kalmansac.filter.kernel.memory import open_memory
-from kalmansac.filter.kernel.step import step
-from kalmansac.filter.state import SEED_STEP
+from kalmansac.filter.kernel.step import next_seed, step
 from kalmansac.filter.status import STATUSES, Status, standing
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
@@ -131,7 +130,7 @@ def _steps(
         rewind(spare, 0)
         for i, distance in enumerate(open_memory(spare, block).distances):
             distances[first + i] = distance
-        first, seed, resets = last, (seed + SEED_STEP) % 2**62, resets + jumped
+        first, seed, resets = last, next_seed(seed), resets + jumped
         rejections, course.status[k] = standing(rejections, usable, accepted)
         course.resets[k] = resets
     return len(course.ends), length, (seed, rejections, resets)

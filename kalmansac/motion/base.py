@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, finite, frozen, shaped, timestamp
+from kalmansac._arrays import Floats, finite, floats, frozen, shaped, timestamp
 
 _LARGEST_CONTROL = 1e25
 
@@ -86,9 +86,7 @@ class Motion(ABC):
 
     def _move(self, dt: float, u: Floats, about: Floats) -> Transition:
         """The transition in the one layout that was compiled, whose shapes that code will trust."""
-        F, drift, noise = [
-            np.array(a, np.float64, order="C") for a in self.transition(dt, u, about)
-        ]
+        F, drift, noise = [floats("a transition", a) for a in self.transition(dt, u, about)]
         views, n = 1 if F.shape[:1] == (1,) else len(about), len(self.states)
         if F.shape != (views, n, n) or drift.shape != (views, n) or noise.shape[:-1] != (views, n):
             raise ValueError(

@@ -27,9 +27,7 @@ class Reading(NamedTuple):
     R: Floats | None = None  #: likewise, as a covariance
     ids: NDArray[Any] | None = None
     context: Floats | None = None  #: what else the sensor needs for each row, such as its anchor
-    favour: Floats | None = (
-        None  #: extra log odds that each row is true, as from its signal strength
-    )
+    favour: Floats | None = None  #: extra log odds that each row is true, as from its strength
 
 
 @dataclass(frozen=True)

@@ -227,10 +227,8 @@ def _version(names: list[str], points: list[Point], folder: Path) -> str:
     specs = json.dumps([names, [point.scene for point in points]], default=str)
     for module in set(re.findall(r'"([\w.]+):\w+"', specs)):
         if file := getattr(sys.modules.get(module), "__file__", None):
-            files |= {
-                *Path(file).parent.glob("*.py"),
-                *folder.glob("*.py"),
-            }  # and what it may import
+            # With all that it may import.
+            files.update(Path(file).parent.glob("*.py"), folder.glob("*.py"))
     files |= {folder / point.scene["log"] for point in points if "log" in point.scene}
     digests = sorted(
         hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from kalmansac._arrays import Records
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel.learning import is_alive
 
 # A sensor has failed if it was faint in this share of its recent steps.
 _FAILED = 0.5
@@ -29,7 +30,7 @@ def bench(sensors: Records, odds: Records) -> None:
 @kernel
 def _has_turn(sensors: Records, s: int) -> bool:
     sensor, worst = sensors[s], 0.0
-    if not (sensor.faint and sensor.sufficient and sensor.silence <= 2 * sensor.pace):
+    if not (sensor.faint and sensor.sufficient and is_alive(sensor)):
         return False
     for other in range(len(sensors)):
         worst = max(worst, sensors[other].slump)

@@ -221,7 +221,10 @@ def _soften(
 def _odds_given_the_rest(
     terms: Terms, seen: Projection, i: int, inside: bool
 ) -> tuple[float, float, float]:
-    """Log odds that row `i` is an inlier as the others predict it, but for the spread; leverage."""
+    """Row `i` as the others predict it: its log odds of being an inlier, spread and leverage.
+
+    The odds leave out the spread, the factor by which doubt in that prediction widens the row.
+    """
     cost, spread, leverage = 0.0, 1.0, 0.0
     for a in range(len(seen.residual)):
         variance = seen.variance[a, i]

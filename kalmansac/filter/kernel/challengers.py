@@ -18,7 +18,7 @@ from kalmansac.filter.kernel.bank import DISPLACED, JUMP, NOISE, SWERVE, Bank, a
 from kalmansac.filter.kernel.branching import THOROUGH, Effort
 from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for, vantage
 from kalmansac.filter.kernel.gaussian import Belief, absorb, clone, propagate, widen
-from kalmansac.filter.kernel.learning import FIRST_DOF, ONE_SIDED
+from kalmansac.filter.kernel.learning import FIRST_DOF, ONE_SIDED, usual_inliers
 from kalmansac.filter.kernel.rows import fixes_state
 from kalmansac.ransac.sampling import random_below
 
@@ -86,9 +86,7 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
 
 @kernel
 def _usual(scene: Scene, s: int) -> float:
-    """How many inliers a sensor's rows tend to hold."""
-    rows = scene.batch.usable[s]
-    return scene.odds[s].share * (min(rows, 1) if scene.sensors[s].exclusive else rows)
+    return usual_inliers(scene.odds[s], scene.sensors[s].exclusive, scene.batch.usable[s])
 
 
 @kernel

@@ -138,9 +138,9 @@ def weigh(scene: Scene, terms: Terms, seen: Projection, shares: Floats) -> Evide
             kept = _saturate(earned, limit + max(gates / lines, 0.0) * min(batch.span[s], lines))
         if model.side != 0.0 or not fixes_state(batch, s):
             misplaced = _misplacement(batch, s, model, terms, seen, shares, lines)
-            earned = earned - misplaced
-            kept = kept - misplaced
-            misplacement = misplacement + misplaced
+            earned -= misplaced
+            kept -= misplaced
+            misplacement += misplaced
         saturated, full = saturated + kept, full + earned
     return Evidence(saturated, full, remoteness, misplacement, fit)
 

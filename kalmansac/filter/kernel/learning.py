@@ -104,6 +104,17 @@ def assess(sensors: Records, scales: Records, batch: Batch, sided: bool, odds: R
 
 
 @kernel
+def usual_inliers(model: Any, exclusive: int, rows: int) -> float:
+    return model.share * (min(rows, 1) if exclusive else rows)
+
+
+@kernel
+def is_alive(sensor: Any) -> bool:
+    """Whether its silence is short enough to be its own pace."""
+    return sensor.silence <= 2 * sensor.pace
+
+
+@kernel
 def log_labelling(model: Any, exclusive: int, rows: int, inliers: int) -> float:
     """Log probability of one labelling with this many inliers, before the values are seen."""
     if exclusive or rows == 1:
@@ -181,7 +192,7 @@ def learn_outliers(
                 else:
                     above, nearness_above = above + 1 - share, nearness_above + nearness
         sensor.misses = 0 if supported else sensor.misses + 1
-        usual = odds[s].share * (1 if sensor.exclusive else rows)
+        usual = usual_inliers(odds[s], sensor.exclusive, rows)
         sensor.faint = sensor.faint + 1 if accepted < usual / 2 else 0
         failing = sensor.faint > 0 or scales[s].variance > _USELESS
         sensor.slump += (failing - sensor.slump) / 4

@@ -28,7 +28,7 @@ from kalmansac.filter.kernel.challengers import CHANCE, JUMP_PRIOR, least_group
 from kalmansac.filter.kernel.claims import STALE
 from kalmansac.filter.kernel.evidence import Scene
 from kalmansac.filter.kernel.gaussian import apart, distance, log_add
-from kalmansac.filter.kernel.learning import ONE_SIDED
+from kalmansac.filter.kernel.learning import ONE_SIDED, is_alive
 from kalmansac.filter.kernel.mechanisms import uses
 from kalmansac.filter.kernel.rows import fixes_state
 
@@ -214,7 +214,7 @@ def _vetoed(scene: Scene, mark: Any) -> bool:
     vetoed = False
     for s in range(len(scene.sensors)):
         sensor = scene.sensors[s]
-        alive = scene.batch.usable[s] > 0 or sensor.silence <= 2 * sensor.pace
+        alive = scene.batch.usable[s] > 0 or is_alive(sensor)
         witness = s != mark.sensor and alive and sensor.faint == 0 and not sensor.trusted
         vetoed |= witness and not scene.odds[s].benched and not mark.cleared >> s & 1
     return vetoed

@@ -229,3 +229,9 @@ def _learn(scene: Scene, new: Memory, jumped: bool) -> float:
         uses(scene.without, mechanisms.LEARNED_OUTLIERS),
     )
     return thinning
+
+
+@kernel
+def next_seed(seed: int) -> int:
+    """Of the step after the one that used `seed`."""
+    return (seed + 0x2545F4914F6CDD1D) % 2**62

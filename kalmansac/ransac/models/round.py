@@ -64,7 +64,7 @@ class _Round(NamedTuple):
         squared = 0.0
         for j in range(dims):
             out[j] = self.columns[j, rows[0]] + normal[j, dims]
-            squared = squared + normal[j, dims] ** 2
+            squared += normal[j, dims] ** 2
         out[dims] = math.sqrt(squared)
         return 1
 
