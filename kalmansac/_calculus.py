@@ -23,6 +23,15 @@ def wrap(values: Any, periods: Any) -> Any:
     return values - periods * np.rint(values / np.where(periods, periods, np.inf))
 
 
+def check_precision(name: str, value: Any) -> None:
+    """Single precision rounds away the steps of `differentiate`, whose slopes would be zero."""
+    if (dtype := np.asarray(value).dtype).char in "ef":
+        raise ValueError(
+            f"{name} is {dtype}, which is too coarse to differentiate numerically: "
+            "compute it in float64, or give its jacobian"
+        )
+
+
 def differentiate(function: Callable[[Floats], Floats], x: Floats, periods: Any = None) -> Floats:
     """The Jacobian by central differences, with x along its last axis."""
     slopes = []

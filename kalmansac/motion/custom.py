@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, covariance_root, finite, nested, shaped
-from kalmansac._calculus import differentiate, turns
+from kalmansac._calculus import check_precision, differentiate, turns
 from kalmansac.motion.base import Motion, Transition, state_names
 
 
@@ -45,7 +45,10 @@ class Nonlinear(Motion):
         n, rest = len(self.states), (dt, u.copy()) if self.inputs else (dt,)
 
         def f(x: Floats) -> Floats:
-            return shaped("f(x)", finite("f(x)", self.f(x.copy(), *rest)), (n,))
+            moved = finite("f(x)", value := self.f(x.copy(), *rest))
+            if self.jacobian is None:
+                check_precision("f(x)", value)
+            return shaped("f(x)", moved, (n,))
 
         def jacobian(x: Floats) -> Floats:
             if self.jacobian is None:

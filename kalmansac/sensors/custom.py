@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, floats, frozen, shaped
-from kalmansac._calculus import differentiate, turns
+from kalmansac._calculus import check_precision, differentiate, turns
 from kalmansac.motion import Motion
 from kalmansac.sensors.base import Names, Reading, Sensor
 
@@ -84,8 +84,11 @@ class Nonlinear(Sensor):
 
     def _call(self, function: str, context: Any, more: tuple[int, ...], state: Floats) -> Floats:
         rest, rows = ((), 1) if context is None else ((context,), len(context))
-        value = floats(f"{function}(x)", getattr(self, function)(state.copy(), *rest))
-        return shaped(f"{function}(x)", value, (rows, self._width, *more))
+        name, value = f"{function}(x)", getattr(self, function)(state.copy(), *rest)
+        array = floats(name, value)
+        if self.jacobian is None:
+            check_precision(name, value)
+        return shaped(name, array, (rows, self._width, *more))
 
     def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
         return [near]
