@@ -5,6 +5,7 @@ import pytest
 import sky
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from scipy.stats import chi2
 
 import kalmansac as ks
 from kalmansac import motion, sensors
@@ -217,6 +218,27 @@ def test_a_first_fix_prefers_the_place_where_the_outliers_read_long():
     assert np.median(errors) < 20
 
 
+def test_a_first_fix_from_few_satellites_allows_for_reflections():
+    covered = 0
+    for seed in range(30):
+        log, truth, _ = sky.drive(steps=1, count=8, seed=seed)
+        track = track_under(log)
+        error = track.x[0, :3] - truth[0]
+        covered += error @ np.linalg.solve(track.P[0, :3, :3], error) < chi2.ppf(0.999, 3)
+    assert covered > 20
+
+
+@pytest.mark.parametrize("seed", [30, 35, 67])  # these lead it to a place that a few rows fit
+def test_the_track_returns_when_lasting_reflections_end(seed):
+    log, truth, _ = sky.drive(steps=160, count=7, seed=seed, share=0.0)
+    rng = np.random.default_rng(seed)
+    spells = (rng.random((10, 7)) < 0.5) * rng.uniform(10, 100, (10, 7))
+    detours = np.pad(spells.repeat(8, axis=0), ((20, 60), (0, 0))).ravel()
+    log["pseudorange"] += detours
+    log["cn0"] -= 8 * (detours > 0)
+    assert np.linalg.norm(track_under(log).x[:, :3] - truth, axis=1)[120:].max() < 25
+
+
 @pytest.mark.parametrize(("count", "spread"), [(12, 0), (12, 12), (7, 9)])
 @pytest.mark.parametrize("seed", range(2))
 def test_noise_under_an_open_sky_is_not_taken_for_reflections(seed, count, spread):
@@ -226,6 +248,22 @@ def test_noise_under_an_open_sky_is_not_taken_for_reflections(seed, count, sprea
     errors = [np.linalg.norm((track.x[:, :3] - truth)[40:]) for track in (ours, trusting)]
     assert errors[0] < 1.2 * errors[1]
     assert ours.inliers[40 * count :].mean() > 0.95
+
+
+def test_single_precision_needs_a_jacobian():
+    def step(f_jacobian, h_jacobian):
+        still = motion.Nonlinear(lambda x, dt: np.float32(x), [0.1], ["x"], jacobian=f_jacobian)
+        gauge = sensors.Nonlinear(np.float32, 0.01, jacobian=h_jacobian)
+        return ks.KalmanSAC(still, [100], 1).run([gauge.reading(t, 101) for t in range(2)])
+
+    def one(*_):
+        return [[1]]
+
+    assert_allclose(step(one, one).x, 101, atol=0.01)
+    with pytest.raises(ValueError, match=r"f\(x\) is float32"):
+        step(None, one)
+    with pytest.raises(ValueError, match=r"h\(x\) is float32"):
+        step(one, None)
 
 
 @pytest.mark.parametrize("prior", [(3.13, 0.01), (None, None)])

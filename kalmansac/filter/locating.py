@@ -94,7 +94,7 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
         return None
     hint = Hint(near.copy(), np.zeros(len(near)))
     hint.mean[own], hint.std[own] = fit.params, model.deviations(fit.params, rows[fit.inliers])
-    if sensor.reads_long and len(rows) > 2 * size and not fit.inliers.all():
+    if sensor.reads_long and not fit.inliers.all():
         # Reflections can win this fit. The step knows that they read long, so give it more room.
         hint.std[own] *= _LOOSENESS
     if span and (fixed := hint.std > 0).any():

@@ -43,7 +43,7 @@ class Trouble(NamedTuple):
 
     origin: int  # the leader's parent
     sensor: int  # the one most in trouble, or -1
-    weak: bool  # it has under half its usual inliers; otherwise just outliers worth a look
+    weak: bool  # it has too few inliers; otherwise just outliers worth a look
     suspects: Mask  # the rejected rows of the sensors in such trouble
     unclaimed: Floats  # 1 for the rows that belong to no known rival
 
@@ -72,6 +72,9 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
         due = accepted < usual - math.sqrt(usual)
         due = due or not random_below(scene.random, _SCOUTING_PERIOD)
         due |= scene.odds[s].firmness >= scene.sensors[s].sure.chances  # a new sensor
+        # So few short rows fit a wrong place too, however usual that number has become.
+        few = accepted < batch.span[s] < batch.usable[s] and not fixes_state(batch, s)
+        weak[s] |= due and few and not exclusive
         crowded = due and rejected[s] >= least_group(scene, s) and not exclusive
         rank = rejected[s] + weak[s] * len(shares)
         if (weak[s] or crowded) and rank > worst_rank:
