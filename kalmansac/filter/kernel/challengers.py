@@ -19,7 +19,7 @@ from kalmansac.filter.kernel.branching import THOROUGH, Effort
 from kalmansac.filter.kernel.evidence import SATURATION, Scene, observe, terms_for, vantage
 from kalmansac.filter.kernel.gaussian import Belief, absorb, clone, propagate, widen
 from kalmansac.filter.kernel.learning import FIRST_DOF, ONE_SIDED, usual_inliers
-from kalmansac.filter.kernel.rows import fixes_state
+from kalmansac.filter.kernel.rows import fixes_state, many_short_rows
 from kalmansac.ransac.sampling import random_below
 
 # Log prior probabilities, for each step in which the leader is weak.
@@ -73,7 +73,7 @@ def diagnose(scene: Scene, children: Bank, leader: int, unclaimed: Floats, hinte
         due = due or not random_below(scene.random, _SCOUTING_PERIOD)
         due |= scene.odds[s].firmness >= scene.sensors[s].sure.chances  # a new sensor
         # So few short rows fit a wrong place too, however usual that number has become.
-        few = accepted < batch.span[s] < batch.usable[s] and not fixes_state(batch, s)
+        few = accepted < batch.span[s] and many_short_rows(batch, s)
         weak[s] |= due and few and not exclusive
         crowded = due and rejected[s] >= least_group(scene, s) and not exclusive
         rank = rejected[s] + weak[s] * len(shares)
@@ -115,7 +115,7 @@ def jump(
     # If that has not helped for long, the velocity may be what is wrong.
     # A few of many short rows fit any place, so when none does, that is soon clear.
     faint, adrift = scene.sensors[s].faint, scene.sensors[s].misses % 2 == 1
-    adrift &= not fixes_state(batch, s) and batch.usable[s] > batch.span[s]
+    adrift &= many_short_rows(batch, s)
     if adrift or (faint > 0 and faint % _LONG_FAINT == 0):
         _doubt_rates(scene, F, parents.means[p], widths)
     for j in range(len(widths)):

@@ -30,7 +30,7 @@ from kalmansac.filter.kernel.evidence import Scene
 from kalmansac.filter.kernel.gaussian import apart, distance, log_add
 from kalmansac.filter.kernel.learning import ONE_SIDED, is_alive
 from kalmansac.filter.kernel.mechanisms import uses
-from kalmansac.filter.kernel.rows import fixes_state
+from kalmansac.filter.kernel.rows import fixes_state, many_short_rows
 
 # The most that a challenger, and a known rival, can gain on the track in one step. From
 # JUMP_PRIOR, a new group needs three steps to take over, and a known one twenty.
@@ -198,9 +198,9 @@ def _disputed_support(scene: Scene, children: Bank, c: int, leader: int) -> tupl
 
 @kernel
 def _reflects(scene: Scene, s: int) -> bool:
-    one_sided = scene.batch.usable[s] > scene.batch.span[s] and abs(scene.odds[s].side) >= ONE_SIDED
+    one_sided = abs(scene.odds[s].side) >= ONE_SIDED
     # A track that takes no row at all, time after time, has no direct signal to defend.
-    return one_sided and not fixes_state(scene.batch, s) and scene.sensors[s].misses < 2
+    return one_sided and many_short_rows(scene.batch, s) and scene.sensors[s].misses < 2
 
 
 @kernel

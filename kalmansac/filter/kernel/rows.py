@@ -120,6 +120,12 @@ def fixes_state(batch: Batch, s: int) -> bool:
 
 
 @kernel
+def many_short_rows(batch: Batch, s: int) -> bool:
+    """Whether no row of sensor `s` fixes what it observes, but it has rows to spare for that."""
+    return not fixes_state(batch, s) and batch.usable[s] > batch.span[s]
+
+
+@kernel
 def _last_observed(H: Floats) -> int:
     """Roots are triangular, so later states drop out of the search."""
     last = 0
