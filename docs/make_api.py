@@ -12,6 +12,7 @@ PACKAGES += ["kalmansac.sim.faults", "kalmansac.ransac.regressor"]
 RESULTS = {
     "kalmansac": [
         "filter.estimate.Health",
+        "filter.status.Mode",
         "filter.estimate.Rival",
         "filter.tuning.Tuning",
         "streaming.sync.Stream",
@@ -19,7 +20,7 @@ RESULTS = {
         "streaming.stats.Stats",
     ]
 }
-UNMADE = {"Estimate", "Track", "Status", "Reading", "Control", "Fit", "Structures", "Scene"}
+UNMADE = {"Estimate", "Track", "Status", "Mode", "Reading", "Control", "Fit", "Structures", "Scene"}
 UNMADE |= {"Motion", "Sensor", "Model", "Stats"}
 SHARED, INTERNAL = ["reading", "residuals"], {"abandon", "gather", "restart", "skip", "spins"}
 

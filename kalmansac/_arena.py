@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
@@ -20,12 +22,39 @@ class Arena(NamedTuple):
 
 def take(arena: Arena, shape: tuple[int, ...], dtype: Any) -> Any:
     """The arena's next array, with whatever it holds. Raises MemoryError if there is no room."""
-    raise NotImplementedError("only compiled code can call this")
+    start, size = arena.used[0], math.prod(shape) * np.dtype(dtype).itemsize
+    if (end := start + -(-size // 8)) > len(arena.words):
+        raise MemoryError("the arena is full")
+    arena.used[0] = end
+    return np.ndarray(shape, dtype, arena.words[start:end])
 
 
 def zeros(arena: Arena, shape: tuple[int, ...], dtype: Any) -> Any:
     """As `take`, but filled with zeros."""
-    raise NotImplementedError("only compiled code can call this")
+    array = take(arena, shape, dtype)
+    array[...] = 0
+    return array
+
+
+def copy_row(source: Any, k: int, target: Any, place: int) -> None:
+    """target[place] = source[k], for contiguous arrays, as one move of memory."""
+    target[place] = source[k]
+
+
+@type_callable(copy_row)
+def _type_copy(context: Any) -> Any:
+    return lambda source, k, target, place: types.none
+
+
+@lower_builtin(copy_row, types.Array, types.Integer, types.Array, types.Integer)
+def _lower_copy(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    rows = []
+    for kind, value, index in zip(signature.args[::2], args[::2], args[1::2], strict=True):
+        array = make_array(kind)(context, builder, value)
+        size = builder.extract_value(array.strides, 0)
+        rows.append(cgutils.pointer_add(builder, array.data, builder.mul(size, index)))
+    cgutils.raw_memcpy(builder, rows[1], rows[0], size, 1)
+    return context.get_dummy_value()
 
 
 @kernel

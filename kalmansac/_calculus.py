@@ -11,6 +11,7 @@ import numpy as np
 from kalmansac._arrays import Floats
 
 TURN = 2 * math.pi
+MOST_TURNS = 2**20  # an angle that a wild rate has wound further has lost its precision
 
 
 def turns(names: Collection[Any], angles: Collection[Any]) -> Any:

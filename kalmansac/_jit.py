@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit, types
+import numpy as np
+from numba import config, njit, types
 from numba.core import event
 from numba.extending import overload_method, register_jitable
 
@@ -40,6 +41,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**_KERNEL)(function))
 
 
+def inlined(function: Function) -> Function:
+    """A small kernel whose arguments would take longer to pass than it takes to run."""
+    return cast(Function, register_jitable(forceinline=True, **_KERNEL)(function))
+
+
 def entry(function: Function) -> Function:
     """Compile `function` for callers in Python, and cache it on disk."""
     return _cached(function, counted=True)
@@ -55,6 +61,8 @@ def uncounted_entry(function: Function) -> Function:
 
 
 def _cached(function: Function, counted: bool) -> Function:
+    if config.DISABLE_JIT:  # for a debugger; compiled code overflows in silence too
+        return np.errstate(all="ignore")(function)
     # Numba names a cache after its function and watches that one file. With the digest in
     # the name, an edit to any compiled file, or an upgrade, starts a new cache.
     function.__qualname__ += f"_{_DIGEST}"

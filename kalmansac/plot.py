@@ -32,6 +32,7 @@ _REJECTED: dict[str, Any] = {
     "color": _RED,
     "alpha": 0.8,
 }
+_ELLIPSES = 25
 
 
 class Marks(NamedTuple):
@@ -136,6 +137,8 @@ def _path(axes: Axes, marks: Marks, track: Track) -> None:
     jumps = np.flatnonzero(np.diff(track.resets)) + 1
     line = np.insert(np.where(started[:, None], path, np.nan), jumps, np.nan, axis=0)
     axes.plot(*line.T, color=_INK, lw=1.1, zorder=3, label="track")
+    if "y" in track.states and started.any():
+        _ellipses(axes, path[started], track.P[started][:, _plane(track)][:, :, _plane(track)])
     if len(jumps):
         axes.plot(*path[jumps].T, "D", ms=7, color=_AMBER, mec=_INK, zorder=4, label="reset")
     if len(marks.places):
@@ -146,6 +149,18 @@ def _path(axes: Axes, marks: Marks, track: Track) -> None:
     shown = _within(points, path[started] if started.any() else path)
     axes.plot(*points[track.inliers & shown].T, **_ACCEPTED)
     axes.plot(*points[rejected & shown].T, **_REJECTED)
+
+
+def _ellipses(axes: Axes, path: Floats, P: Floats) -> None:
+    """Some 95% ellipses, evenly along the path. One that would hide the track is left out."""
+    along = np.append(0, np.cumsum(np.linalg.norm(np.diff(path, axis=0), axis=1)))
+    chosen = np.unique(np.searchsorted(along, np.linspace(0, along[-1], _ELLIPSES)))
+    variances, ways = np.linalg.eigh(P[chosen])
+    radii, turn = np.sqrt(5.991 * variances.clip(0)), np.linspace(0, 2 * np.pi, 49)
+    curves = path[chosen, :, None] + ways * radii[:, None] @ [np.cos(turn), np.sin(turn)]
+    shown = radii[:, 1] <= max(np.ptp(path, axis=0).max() / 2, 3 * np.median(radii[:, 1]))
+    x, y = np.pad(curves[shown], [(0, 0), (0, 0), (0, 1)], constant_values=np.nan).swapaxes(0, 1)
+    axes.plot(x.ravel(), y.ravel(), color="#7d5bbe", lw=0.8, zorder=4, label="95% ellipse")
 
 
 def _plane(track: Track) -> list[int]:

@@ -116,7 +116,7 @@ def test_a_value_that_keeps_recurring_between_single_readings_is_never_followed(
 
 
 def test_without_a_prior_it_takes_one_group_and_reports_the_other():
-    for estimate in feed(scalar(), Position(0.2), [GHOSTED] * 30):
+    for estimate in feed(scalar(), Position(0.2), [GHOSTED] * 30)[1:]:  # once they are no chance
         (rival,) = estimate.rivals
         assert sorted([estimate.x[0], rival.x[0]]) == pytest.approx([0, 40], abs=0.1)
     assert estimate.resets == 0

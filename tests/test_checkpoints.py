@@ -99,6 +99,30 @@ def test_format_1_still_opens():
     assert (estimate.status, len(estimate.health)) == ("rejecting", 2)  # that range is 5 m long
 
 
+def test_format_1_keeps_the_track_and_what_was_learned():
+    """The figures are from the version that saved it, after a kidnap, beside a ghost."""
+    kf = ks.KalmanSAC.load(Path(__file__).with_name("checkpoint_format_1_ghost.npz"))
+    last = kf.forecast(kf.t)
+    assert (kf.t, last.resets) == (119, 1)
+    assert_allclose(
+        [last.x[0], last.P[0, 0], last.shift[0]], [49.974044, 0.00322255, 49.898189], 1e-5
+    )
+    assert_allclose(last.health["gauge"][:4], [0.68559060, 2.12443753, 0.99080705, 0], atol=1e-7)
+    assert_allclose(last.health["camera"][:4], [0.62114869, 1.03967824, -0.98405557, 0], atol=1e-7)
+    camera = sensors.Position(0.2, name="camera")
+    for t in range(120, 125):  # the target hides, and the ghost is still known for one
+        estimate = kf.step(camera.reading(t, np.random.default_rng(t).normal(20, 0.2, 5)))
+    assert (estimate.x[0], estimate.resets) == (pytest.approx(50, abs=0.1), 1)
+
+
+def test_format_1_keeps_the_options_of_a_filter_that_has_not_started(tmp_path):
+    kf = ks.KalmanSAC.load(Path(__file__).with_name("checkpoint_format_1_new.npz"))
+    kf.save(tmp_path / "loaded")
+    ks.KalmanSAC(kf.motion, reacquire=False, max_trials=30).save(tmp_path / "new")
+    assert np.load(tmp_path / "loaded")["header"] == np.load(tmp_path / "new")["header"]
+    assert kf.step(sensors.Position(1).reading(0, [[3, 4]] * 2)).x[:2] == pytest.approx([3, 4])
+
+
 def test_damaged_and_newer_files_get_clear_errors(tmp_path):
     stopped_at(30).save(path := tmp_path / "filter.npz")
     good, arrays = path.read_bytes(), dict(np.load(path))
@@ -111,8 +135,8 @@ def test_damaged_and_newer_files_get_clear_errors(tmp_path):
     np.savez(path, **arrays | {"means": arrays["means"][:, :2]})
     with pytest.raises(ValueError, match="means has the wrong shape"):
         ks.KalmanSAC.load(path)
-    np.savez(path, header=json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match=r"has format 2.*upgrade"):
+    np.savez(path, header=json.dumps({"format": 3}))
+    with pytest.raises(ValueError, match=r"has format 3.*upgrade"):
         ks.KalmanSAC.load(path)
 
 

@@ -70,7 +70,7 @@ def test_fixes_come_back_as_latitude_and_longitude(origin):
 def test_a_track_of_thousands_of_kilometres():
     t = np.arange(0.0, 20_000, 10)
     log = pd.DataFrame({"time": t, "latitude": 50.0, "longitude": -30 + t * 0.003})
-    out = track(log, "--std", "5", "--q", "1")[5:]
+    out = track(log, "--std", "0.5", "--q", "1")[5:]
     assert_allclose(out[["latitude", "longitude"]], log[["latitude", "longitude"]][5:], atol=1e-5)
     assert_allclose(out[["v_east", "v_north"]] - [215.1, 0], 0, atol=0.3)
 

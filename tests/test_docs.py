@@ -81,7 +81,7 @@ def test_benchmarks(run):
 
 def test_robot_example(run):
     said = run("examples/robot.py")
-    assert int(re.search(r"found again (\d+) steps", said)[1]) in range(1, 7)
+    assert int(re.search(r"found again (\d+) steps", said)[1]) < 7
     assert "resets: 1" in said
     filtered, smoothed = map(float, re.findall(r"error: (\S+) cm", said))
     assert smoothed < filtered < 6

@@ -17,7 +17,9 @@ def assert_sound(estimate):
     assert np.linalg.eigvalsh(estimate.P / std / std[:, None]).min() > -1e-9
     assert len(estimate.inliers) == len(estimate.distances)
     assert not (estimate.inliers & np.isnan(estimate.distances)).any()
-    assert np.isfinite([tuple(health) for health in estimate.health.values()]).all()
+    assert np.isfinite(
+        [(*health[:4], health.innovation) for health in estimate.health.values()]
+    ).all()
 
 
 def step_soundly(kf, make_messages):

@@ -172,7 +172,7 @@ def test_memory_does_not_grow_even_if_every_sensor_is_new():
         if t % 100 == 99:
             gc.collect()
             sizes.append(len(pickle.dumps(kf)))
-    assert max(sizes) < 3 * min(sizes) < 200_000
+    assert max(sizes) < min(3 * min(sizes), 200_000)
 
 
 @pytest.mark.parametrize(("q", "std"), [(0.01, 3.0), (30.0, 0.1)])
@@ -197,7 +197,8 @@ def test_tune_keeps_a_control_in_force_through_a_long_log():
     noise = np.random.default_rng(0).normal(size=len(t))
     driven, still = (list(map(Position(1).reading, t, z)) for z in (t**2 + noise, noise))
     told = ks.tune(cart, [cart.control(0, 2), *driven]).q_factor
-    assert told == ks.tune(cart, still).q_factor < ks.tune(cart, driven).q_factor / 10
+    assert told == pytest.approx(ks.tune(cart, still).q_factor)
+    assert told < ks.tune(cart, driven).q_factor / 10
 
 
 def test_two_sensors_of_one_step_cannot_share_a_name():

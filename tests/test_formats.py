@@ -228,7 +228,7 @@ def test_many_objects_equal_their_own_files(capsys):
             alone = track(logs[key.lstrip("'")], *NOISE)
             assert own.drop(columns="vehicle").reset_index(drop=True).equals(alone)
     track(log, "--by", "vehicle")
-    assert "noise: --std 0." in capsys.readouterr().out
+    assert "noise of '007': --std " in capsys.readouterr().out
 
 
 def test_the_library_reads_what_the_command_does():

@@ -10,7 +10,7 @@ from scipy.special import betaln
 from scipy.stats import multivariate_normal
 
 import kalmansac as ks
-from kalmansac.filter.kernel.learning import FIRST_FIRMNESS, FIRST_REACH, FIRST_SHARE
+from kalmansac.filter.kernel.priors import Priors
 from kalmansac.motion import ConstantVelocity, Discrete, RandomWalk
 from kalmansac.sensors import Linear, Position
 
@@ -78,8 +78,9 @@ def test_a_missing_component_of_a_correlated_row_is_marginalised():
 def brute_force(z, H, P):
     """Every labelling's log posterior and mean, from the dense joint Gaussian of its inliers."""
     rows, d = z.shape
-    outlier = -np.log([2 * FIRST_REACH, np.pi * FIRST_REACH**2][d - 1])
-    a, b = FIRST_SHARE * FIRST_FIRMNESS, (1 - FIRST_SHARE) * FIRST_FIRMNESS
+    priors = Priors()
+    outlier = -np.log((d + 1) * [2 * priors.width, np.pi * priors.width**2][d - 1])
+    a, b = priors.share * priors.share_count, (1 - priors.share) * priors.share_count
     for labels in map(np.array, itertools.product([False, True], repeat=rows)):
         if k := labels.sum():
             stacked, values = H[labels].reshape(k * d, -1), z[labels].ravel()

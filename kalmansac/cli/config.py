@@ -11,6 +11,8 @@ import numpy as np
 
 from kalmansac import motion as motions
 from kalmansac.cli.plan import Plan, Source, choose_frame, complete, first_q, make_source
+from kalmansac.io import accuracy
+from kalmansac.io.heights import on_one_datum
 from kalmansac.io.log import COLUMNS, Log, column_names, read_log
 from kalmansac.io.settings import at, check_keys, load, unknown
 from kalmansac.io.table import Dialect, Table
@@ -86,7 +88,7 @@ def _table(settings: dict[str, Any], folder: Path, columns: Collection[str]) -> 
         raise ValueError(f"file must be a path in quotes, got {settings['file']!r}")
     names = settings.get("columns", {})
     with at("columns"):
-        check_keys(names, {"time", *columns})
+        check_keys(names, {"time", *columns, *accuracy.NAMES})
     renamed = {key: str(name) for key, name in names.items()}
     dialect = Dialect(renamed, *map(settings.get, ("times", "decimal", "topic")))
     return Table(folder / settings["file"], dialect, columns)
@@ -99,8 +101,9 @@ def _sources(tables: list[Any], folder: Path) -> tuple[list[Source], Any]:
             kind, settings = _model(table, _SENSORS, _FILE_KEYS)
             settings.setdefault("name", f"sensor {number}")
             read.append((kind, settings, read_log(_table(table, folder, column_names(kind)), kind)))
-    frame, sources = choose_frame([log for *_, log in read]), list[Source]()
-    for number, (kind, settings, log) in enumerate(read, start=1):
+    logs = on_one_datum([log for *_, log in read])
+    frame, sources = choose_frame(logs), list[Source]()
+    for number, ((kind, settings, _), log) in enumerate(zip(read, logs, strict=True), start=1):
         with at(f"sensor {number}"):
             if any(source.sensor.name == settings["name"] for source in sources):
                 raise ValueError(f"another sensor is named {settings['name']!r}")

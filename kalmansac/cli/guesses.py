@@ -1,12 +1,21 @@
-"""Rough noise from a log's differences, as a start for the search by likelihood."""
+"""First guesses of noise: from a log's differences, and from what kind of log it is."""
 
 from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kalmansac._arrays import Floats
 from kalmansac.io.log import Log
+from kalmansac.sensors import Position, Pseudorange, Range, Sensor
+
+# Lasting errors, in metres and seconds: of a satellite fix on each level axis, and of a range.
+_FIX, _FIX_LASTS = 1.5, 100.0
+_RANGE, _RANGE_LASTS = 0.08, 30.0
+_REFLECTIONS, _REFLECTIONS_LAST = 2.0, 60.0  # of a pseudorange, as a multiple of its jitter
 
 
 def guess_std(log: Log, alike: bool) -> Floats:
@@ -35,3 +44,20 @@ def guess_q(log: Log, std: float, order: int) -> float:
     """Noise in the `order`th derivative that moves the target by less than `std` in a step."""
     gaps = np.diff(log.t[log.starts])
     return float(std**2 / (np.median(gaps) if len(gaps) else 1.0) ** (2 * order - 1) / 10)
+
+
+def usual_lasting(sensor: Sensor, log: Log, jitter: Any) -> tuple[Any, float] | None:
+    """The lasting error of this kind of log, which no log can show: deviations, and seconds."""
+    if isinstance(sensor, Position) and log.frame is not None:
+        return (_FIX * np.array([1, 1, 2])[: len(jitter)] if np.ndim(jitter) else _FIX), _FIX_LASTS
+    if isinstance(sensor, Pseudorange):
+        return _REFLECTIONS * jitter, _REFLECTIONS_LAST
+    return (_RANGE, _RANGE_LASTS) if isinstance(sensor, Range) else None
+
+
+def with_lasting(sensor: Sensor, jitter: Any, lasting: tuple[Any, float] | None) -> Sensor:
+    """The sensor with both errors, whose sum has the digits to tell them apart when printed."""
+    whole = np.hypot(jitter, lasting[0] if lasting else 0.0)
+    digits = 3 + int(min(2 * np.log10(np.max(whole / jitter)), 12))
+    std = np.vectorize(lambda value: float(f"{value:.{digits}g}"))(whole)
+    return replace(sensor, std=std, lasting=lasting)  # type: ignore[call-arg]

@@ -154,7 +154,7 @@ class Session:
         inliers, ids = int(estimate.inliers.sum()), estimate.readings[-1].ids
         fields = {
             **({self._args.by: key} if self._args.by else {}),
-            "time": np.asarray(ids).item(),
+            "time": np.asarray(ids).item().written,
             **self._layout.describe(estimate),
             "status": estimate.status,
             "inliers": inliers,

@@ -1,77 +1,58 @@
-"""Replace a plan's guessed noise with the likeliest, rounded as it will be printed."""
+"""Replace a plan's guessed noise with an estimate, rounded as it will be printed."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from kalmansac._arrays import Floats
+from kalmansac.cli.guesses import usual_lasting, with_lasting
 from kalmansac.cli.plan import Plan, Source
 from kalmansac.filter.tracker import Message
-from kalmansac.filter.tuning import STRETCHES, likeliest
-from kalmansac.motion import Motion
-from kalmansac.sensors import Sensor
+from kalmansac.filter.tuning import STRETCHES, estimate
 
 # A longer log is cut into stretches first: making all its readings would take most of the time.
-_LONG, _MOST_OBJECTS = 20_000, 50
+_LONG = 20_000
 
 
-def estimate_noise(plans: dict[str, Plan], progress: Callable[[], None]) -> dict[str, Plan]:
-    """One noise for all objects, from the longest."""
-    longest = sorted(plans.values(), key=lambda plan: -len(plan.sources[0].log.t))[:_MOST_OBJECTS]
-    lead = longest[0]
+def estimate_noise(plan: Plan, progress: Callable[[], None]) -> Plan:
+    first = vars(plan.motion.parts[0])
 
     def noises(factors: Floats) -> dict[str, Any]:
-        first = vars(lead.motion.parts[0])
-        return {
-            key: np.multiply(first[key], f) for key, f in zip(lead.guessed, factors, strict=True)
-        }
+        pairs = zip(plan.guessed, factors, strict=True)
+        return {key: np.multiply(first[key], factor) for key, factor in pairs}
 
-    def motion(factors: Floats) -> Motion:
-        return lead.with_noise(**noises(factors)).motion
-
-    guessed = {source.sensor.name: source for source in lead.sources if source.guessed}
-    runs = [run for turn in zip_longest(*map(_runs, longest)) for run in turn if run]
-    factors, scales = likeliest(motion, len(lead.guessed), runs, list(guessed), progress)
-    tuned = lead.with_noise(**{key: _rounded(value) for key, value in noises(factors).items()})
-    sensors = {name: _scaled(source, scales[name]) for name, source in guessed.items()}
-    return {
-        key: replace(
-            plan,
-            motion=tuned.motion,
-            sources=[s._replace(sensor=sensors.get(s.sensor.name, s.sensor)) for s in plan.sources],
-        )
-        for key, plan in plans.items()
-    }
+    factors, scales = estimate(
+        lambda factors: plan.with_noise(**noises(factors)).motion,
+        len(plan.guessed),
+        _runs(plan),
+        [source.sensor.name for source in plan.sources if source.guessed],
+        plan.prior,
+        progress,
+    )
+    tuned = plan.with_noise(**{key: _rounded(value) for key, value in noises(factors).items()})
+    sources = [_scaled(s, scales[s.sensor.name]) if s.guessed else s for s in plan.sources]
+    return replace(tuned, sources=sources)
 
 
 def _runs(plan: Plan) -> list[list[Message]]:
     times = np.unique(np.concatenate([source.log.t for source in plan.sources]))
     if len(times) <= _LONG:
         return [plan.messages()]
-    length = _LONG // STRETCHES // 4
+    length = _LONG // STRETCHES // 8
     firsts = np.linspace(0, len(times) - length - 1, STRETCHES).astype(int)
-    return [plan.messages(*times[[first, first + length]]) for first in firsts]
+    return [plan.messages(float(times[k]) if k else -np.inf, times[k + length]) for k in firsts]
 
 
-def _scaled(source: Source, factor: float) -> Sensor:
-    std = _rounded(np.maximum(np.multiply(source.sensor.std, factor), _quantisation(source)))
-    return replace(source.sensor, std=std)  # type: ignore[call-arg]
-
-
-def _quantisation(source: Source) -> float:
+def _scaled(source: Source, factor: float) -> Source:
     """Values on a grid are no better than its rounding, however smooth they look."""
-    steps = np.diff(np.unique(source.log.z[np.isfinite(source.log.z[:, 0]), 0]))
-    on_grid = (
-        len(steps) > 1
-        and np.median(steps) < 1.001 * steps.min()
-        and len(steps) < len(source.log.z) / 2
-    )
-    return float(steps.min() / 12**0.5) if on_grid else 0.0
+    jitter, floors = np.multiply(source.sensor.std, factor), source.log.grid / 12**0.5
+    jitter = _rounded(np.maximum(jitter, floors if np.ndim(jitter) else floors[:2].min()))
+    lasting = source.lasting or usual_lasting(source.sensor, source.log, jitter)
+    return source._replace(sensor=with_lasting(source.sensor, jitter, lasting))
 
 
 def _rounded(values: Floats) -> Floats:

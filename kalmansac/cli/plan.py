@@ -10,7 +10,7 @@ import numpy as np
 import pymap3d
 
 from kalmansac._arrays import Floats
-from kalmansac.cli.guesses import guess_q, guess_std
+from kalmansac.cli.guesses import guess_q, guess_std, usual_lasting, with_lasting
 from kalmansac.filter.status import Status
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.io.frames import Frame, Tangent
@@ -22,7 +22,7 @@ from kalmansac.sensors import Position, Pseudorange, Range, RangeRate, Sensor
 Values = tuple[float, ...]  # one, or one for each axis
 
 # Satellites' noise is much the same everywhere, and the filter learns what differs.
-_GNSS_STD = {Pseudorange: 2.0, RangeRate: 0.1}
+_GNSS_STD: dict[type[Sensor], float] = {Pseudorange: 2.0, RangeRate: 0.1}
 _GNSS_Q = (1.0, 1.0, 0.01)  # what moves on the ground changes its height slowly
 _HEIGHT_Q = 0.02  # for a planar motion under sensors that see height
 
@@ -30,7 +30,8 @@ _HEIGHT_Q = 0.02  # for a planar motion under sensors that see height
 class Source(NamedTuple):
     sensor: Sensor
     log: Log
-    guessed: bool  # its std is only a first guess
+    guessed: bool  # its std is only a first guess of its jitter
+    lasting: Any = None  # what was stated of its lasting error, if its std is to be estimated
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Plan:
     def messages(self, start: float = -np.inf, end: float = np.inf) -> list[Message]:
         """Those of this span of time, with the control that is in force at its start."""
         messages: list[Message] = []
-        for sensor, log, _ in self.sources:
+        for sensor, log, *_ in self.sources:
             messages += log.take(slice(*np.searchsorted(log.t, [start, end]))).readings(sensor)
         if self.odometry:
             known = self.odometry.take(np.flatnonzero(np.isfinite(self.odometry.z).all(axis=1)))
@@ -64,7 +65,7 @@ class Plan:
 
 
 def plans_for_log(
-    table: Table, by: str | None, std: Values | None, q: Values | None
+    table: Table, by: str | None, std: Values | None, q: Values | None, lasting: Values | None
 ) -> dict[str, Plan]:
     """For each object: constant velocity, with the sensors that the log's columns suggest."""
     kinds = kinds_in(table)
@@ -79,35 +80,38 @@ def plans_for_log(
         if values and len(values) not in (1, most):
             raise ValueError(f"--{name} has {len(values)} values, and this log takes 1 or {most}")
     stds = [*std, None] if std and satellites else [std and np.squeeze(std), None]
-    settings = [{} if given is None else {"std": given} for given in stds]
-    first = [
-        make_source(kind, log, frames[longest], {"name": kind.__name__, **given})
-        for kind, log, given in zip(kinds, objects[longest], settings, strict=False)
-    ]
-    sources = {
-        key: [_alike(source, log, frames[key]) for source, log in zip(first, logs, strict=True)]
-        for key, logs in objects.items()
-    }
-    moving = ConstantVelocity(dims, np.squeeze(q) if q else first_q(first, 2))
-    motion = complete([moving], [source for own in sources.values() for source in own])
-    return {key: Plan(motion, () if q else ("q",), sources[key], frames[key]) for key in objects}
-
-
-def _alike(source: Source, log: Log, frame: Frame | None) -> Source:
-    sensor: Any = source.sensor
-    moved = replace(sensor, origin=frame) if type(sensor) in _GNSS_STD else sensor
-    return Source(moved, log, source.guessed)
+    settings: list[dict[str, Any]] = [{} if given is None else {"std": given} for given in stds]
+    if lasting:
+        if len(lasting) not in (2, width + 1):
+            raise ValueError("--lasting takes a deviation, or one for each axis, and then seconds")
+        settings[0]["lasting"] = np.squeeze(lasting[:-1]), lasting[-1]
+    plans = {}
+    for key, logs in objects.items():
+        sources = [
+            make_source(kind, log, frames[key], {"name": kind.__name__, **given})
+            for kind, log, given in zip(kinds, logs, settings, strict=False)
+        ]
+        moving = ConstantVelocity(dims, np.squeeze(q) if q else first_q(sources, 2))
+        plans[key] = Plan(complete([moving], sources), () if q else ("q",), sources, frames[key])
+    return plans
 
 
 def make_source(
     kind: type[Sensor], log: Log, frame: Frame | None, settings: dict[str, Any]
 ) -> Source:
-    guessed = "std" not in settings and kind not in _GNSS_STD
-    if kind in _GNSS_STD:
-        settings = {"std": _GNSS_STD[kind], **settings, "origin": frame}
-    elif guessed:
-        settings = {"std": guess_std(log, alike=kind is Position), **settings}
-    return Source(kind(**settings), log, guessed)
+    """A std that is given replaces the rows' own, which in turn need no estimate."""
+    settings = settings | ({"origin": frame} if kind in _GNSS_STD else {})
+    if "std" in settings:
+        return Source(kind(**settings), replace(log, std=None), False)
+    if log.std is not None and np.isfinite(log.std).any():
+        typical = np.nanmedian(np.where(np.isfinite(log.std), log.std, np.nan))
+        return Source(kind(std=float(f"{typical:.3g}"), **settings), log, False)  # type: ignore[call-arg]
+    lasting, guessed = settings.pop("lasting", None), kind not in _GNSS_STD
+    std = guess_std(log, alike=kind is Position) if guessed else _GNSS_STD[kind]
+    sensor = kind(std=std, **settings)  # type: ignore[call-arg]
+    if not guessed:
+        sensor = with_lasting(sensor, std, lasting or usual_lasting(sensor, log, std))
+    return Source(sensor, log, guessed, lasting)
 
 
 def first_q(sources: Sequence[Source], order: int, dims: int = 3) -> Floats | float:
@@ -123,7 +127,7 @@ def complete(parts: list[Motion], sources: Sequence[Source]) -> Combined:
     systems = [s for source in sources for s in source.log.arguments.get("systems", ())]
     spatial = any(
         np.shape(log.arguments.get("anchors", log.z))[1] == 3 and not sensor.states
-        for sensor, log, _ in sources
+        for sensor, log, *_ in sources
         if isinstance(sensor, Position | Range)
     )
     if (systems or spatial) and "y" in states and "z" not in states:

@@ -32,6 +32,8 @@ def estimates(plan: Plan, track: Track) -> pd.DataFrame:
     table["time"] = written[~written.index.duplicated()][track.t].to_numpy()
     for name, rows in zip(track.states, blank.T, strict=True):
         table.loc[rows, [name, f"std_{name}"]] = np.nan
+    if "bound" in table:
+        table.loc[blank[:, track._plane].any(axis=1), ["correlation", "bound"]] = np.nan
     return plan.frame.describe(table) if plan.frame else table
 
 
@@ -44,7 +46,7 @@ def verdicts(plan: Plan, track: Track) -> pd.DataFrame:
         np.isnan(track.distances), "skipped", np.where(track.inliers, "inlier", "outlier")
     )
     tables = []
-    for (sensor, log, _), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
+    for (sensor, log, *_), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
         added: dict[str, object] = (
             {"sensor": sensor.name.partition("(")[0]} if len(plan.sources) > 1 else {}
         )
@@ -58,7 +60,7 @@ def verdicts(plan: Plan, track: Track) -> pd.DataFrame:
 def marks(plan: Plan, track: Track) -> Marks:
     """What can be drawn beside the track: positions read, and known places."""
     points, places = np.full((len(track.inliers), 2), np.nan), [np.zeros((0, 2))]
-    for (sensor, log, _), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
+    for (sensor, log, *_), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
         if isinstance(sensor, Position) and not sensor.states:
             points[rows, : log.z.shape[1]] = log.z[:, :2]
         places += [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from kalmansac.filter.tracker import KalmanSAC, batches
 
 if TYPE_CHECKING:
     from kalmansac.cli.plan import Plan
+
+_LISTED = 10  # objects whose noise is printed
 
 
 def add_command(commands: Any) -> None:
@@ -56,6 +59,12 @@ def add_command(commands: Any) -> None:
         type=positives,
         help="variance that the velocity gains in a second; or one for each axis",
     )
+    add(
+        "--lasting",
+        type=positives,
+        metavar="STD,SECONDS",
+        help="the part of --std that persists, or one for each axis, and for how long",
+    )
     add_dialect(parser)
     parser.set_defaults(run=run)
 
@@ -75,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
     with all_or_none(outputs) as drafts:
         if guessed := plan.guessed or any(source.guessed for source in plan.sources):
             with progress("estimating noise", " passes") as bar:
-                plans = estimate_noise(plans, bar.update)
+                plans = {key: estimate_noise(own, bar.update) for key, own in plans.items()}
         times = (np.concatenate([log.t for log in own.logs]) for own in plans.values())
         with progress("tracking", " steps", sum(len(np.unique(t)) for t in times)) as bar:
             runs = {key: (own, _follow(own, args.smooth, bar)) for key, own in plans.items()}
@@ -86,9 +95,11 @@ def run(args: argparse.Namespace) -> None:
                 "and do the units agree?"
             )
         _write(args, runs, drafts)
-    if guessed:
-        plan = next(iter(plans.values()))
-        print("noise:", _as_settings(plan) if args.config else _as_options(plan))
+    for key, own in list(plans.items())[: _LISTED if guessed else 0]:
+        label = f"noise of {key!r}:" if args.by else "noise:"
+        print(label, _as_settings(own) if args.config else _as_options(own))
+    if guessed and len(plans) > _LISTED:
+        print(f"and {len(plans) - _LISTED} more, each with its own")
     print(report.summary([track for _, track in runs.values()]))
     print(
         f"wrote {', '.join(map(str, outputs))}" if outputs else "add -o OUT.csv to save the track"
@@ -101,8 +112,10 @@ def _read(args: argparse.Namespace) -> dict[str, Plan]:
     from kalmansac.io.table import Table
 
     if not args.config:
-        return plans_for_log(Table(args.log, dialect_of(args)), args.by, args.std, args.q)
-    for option in "std", "q", "by", "column", "times", "decimal", "topic":
+        return plans_for_log(
+            Table(args.log, dialect_of(args)), args.by, args.std, args.q, args.lasting
+        )
+    for option in "std", "q", "lasting", "by", "column", "times", "decimal", "topic":
         if getattr(args, option):
             raise ValueError(f"--{option} does not go with --config, whose file describes the run")
     return {"": plan_from_config(args.config)}
@@ -115,9 +128,9 @@ def _follow(plan: Plan, smooth: bool, bar: Any) -> Track:
             bar.update()
 
     kf = KalmanSAC(plan.motion, **plan.prior)
-    (sensor, log, _), *others = plan.sources
+    (sensor, log, *_), *others = plan.sources
     if len(log.t) >= LONG and not (smooth or others or plan.odometry or log.arguments):
-        return sweep(kf, sensor, log.t, log.z, bar.update)
+        return sweep(kf, sensor, log.t, log.z, bar.update, log.deviations(sensor))
     track = Track.gather(plan.motion, list(estimates()) if smooth else estimates())
     return track.smooth() if smooth else track
 
@@ -153,14 +166,19 @@ def _write(
 
 
 def _as_options(plan: Plan) -> str:
-    stds = np.hstack([source.sensor.std for source in plan.sources])
-    return f"--std {_listed(stds)} --q {_listed(vars(plan.motion.parts[0])['q'])}"
+    (sensor, log, *_), stds = plan.sources[0], [source.sensor.std for source in plan.sources]
+    options = {"std": np.hstack(stds)} if log.std is None else {}
+    options |= {"lasting": np.hstack(sensor.lasting)} if sensor.lasting else {}
+    options["q"] = vars(plan.motion.parts[0])["q"]
+    return " ".join(f"--{name} {_listed(values)}" for name, values in options.items())
 
 
 def _as_settings(plan: Plan) -> str:
     values = {f"motion: {key}": vars(plan.motion.parts[0])[key] for key in plan.guessed}
-    values |= {f"{sensor.name}: std": sensor.std for sensor, _, guessed in plan.sources if guessed}
-    return "; ".join(f"{key} = {np.array(value).tolist()}" for key, value in values.items())
+    for sensor in (source.sensor for source in plan.sources if source.guessed):
+        values[f"{sensor.name}: std"] = sensor.std
+        values |= {f"{sensor.name}: lasting": sensor.lasting} if sensor.lasting else {}
+    return "; ".join(f"{key} = {json.dumps(value)}" for key, value in values.items())
 
 
 def _listed(values: Any) -> str:

@@ -7,12 +7,12 @@ import numpy as np
 from kalmansac._arrays import Floats, triangular
 from kalmansac._calculus import TURN, turns, wrap
 from kalmansac.filter.fusing import Result
-from kalmansac.filter.kernel.memory import pack, unpack
+from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
 from kalmansac.motion import Motion
 
 # No linearisation holds over a whole turn, so an unknown heading is this many hypotheses.
 _SECTORS = 8
-_DOUBT_AFTER_A_JUMP = -4.0
+_TURNED = 0.2  # the probability that a target which jumps also turns
 
 
 def periods(motion: Motion) -> Floats | None:
@@ -24,13 +24,13 @@ def rewind(result: Result, periods: Floats) -> None:
     """Bring the estimate into [-pi, pi], and every hypothesis within half a turn of the leader."""
     memory = unpack(result.memory)
     means = memory["means"]
+    means[:] = wrap(wrap(means, periods), periods)  # twice, as a wild angle rounds badly
     means += wrap(means - means[0], periods) - (means - means[0])
-    means += wrap(means[0], periods) - means[0]
     result.x[:], memory["shift"] = wrap(result.x, periods), wrap(memory["shift"], periods)
 
 
 def split_unknown(block: Floats, motion: Motion) -> Floats:
-    """A memory of one hypothesis, split by sector if its first angle could be anything."""
+    """A new memory, split by sector if its first angle could be anything."""
     if not motion.angles:
         return block
     j = motion.states.index(motion.angles[0])
@@ -39,7 +39,7 @@ def split_unknown(block: Floats, motion: Motion) -> Floats:
     return _with_sectors(block, j, keep=False)
 
 
-def doubt_after_jump(block: Floats, motion: Motion, observed: set[str]) -> Floats:
+def doubt_after_jump(block: Floats, motion: Motion, observed: tuple[str, ...]) -> Floats:
     """A target that was carried off may face any way, unless a sensor has seen which."""
     if not motion.angles or motion.angles[0] in observed:
         return block
@@ -47,17 +47,22 @@ def doubt_after_jump(block: Floats, motion: Motion, observed: set[str]) -> Float
 
 
 def _with_sectors(block: Floats, j: int, keep: bool) -> Floats:
-    """With a copy of the leader for each sector of angle j, after the hypotheses kept."""
+    """With a copy of each hypothesis for each sector of angle j; or of the leader, after all."""
     old = unpack(block)
-    first = len(old["means"]) * keep
-    order = [*range(first), *[0] * _SECTORS]
-    new = {name: old[name][order] for name in ("means", "roots", "marks", "scales", "shares")}
-    new["means"][first:, j] += wrap(np.arange(_SECTORS) * TURN / _SECTORS, TURN)
+    count = len(old["means"])
+    first, split = (count, [0]) if keep else (0, range(count))
+    order = [*range(first), *np.repeat(split, _SECTORS)]
+    new = {name: old[name][order] for name in (*MIXTURE, "inliers")}
+    new["means"][first:, j] += np.tile(
+        wrap(np.arange(_SECTORS) * TURN / _SECTORS, TURN), len(split)
+    )
     for root in new["roots"][first:]:
         others = np.delete(root, j, axis=0)
         root[:] = 0.0
         root[j, j] = TURN / _SECTORS / 2
         rest = np.delete(np.arange(len(root)), j)
         root[np.ix_(rest, rest)] = triangular(others) if len(rest) else 0.0
-    new["marks"]["weight"][first:] = _DOUBT_AFTER_A_JUMP if keep else -np.log(_SECTORS)
-    return pack(**new, **{name: old[name] for name in ("sensors", "shift", "distances")})
+    weights = new["components"]["weight"]
+    weights[first:] += np.log((_TURNED if keep else 1.0) / _SECTORS)
+    weights[0] += np.log1p(-_TURNED * keep)
+    return repack(block, distances=old["distances"], **new)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import zlib
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints
+from kalmansac._arrays import Floats
 from kalmansac._calculus import turns
+from kalmansac.filter.kernel.memory import DRIVES, INFORMS, JUMPS, LOCATES, PLACES, READS, SENSES
 from kalmansac.motion import Motion
 from kalmansac.sensors import Position, Reading, Sensor
-from kalmansac.sensors.base import LEAST_STD
+from kalmansac.sensors.base import LEAST_STD, Names
 
 MOST_ROWS, _MOST_VALUES = 200_000, 10_000_000  # in a step; the values are its Jacobian's
-_IMPARTIAL = np.zeros(1)
+_IMPARTIAL, _BOTH_IMPARTIAL = np.zeros(1), np.zeros((2, 1))
+_LEAST_WHITE = 1e-12  # the share of a row's variance that never lasts
+_MOST_CHANNELS = 128  # in a reading; the rows of a larger one are not told apart
 
 
 class Rows(NamedTuple):
@@ -22,8 +26,9 @@ class Rows(NamedTuple):
     z: Floats
     H: Floats
     std: Floats
-    favour: Floats
-    slots: Ints  # of each row's sensor
+    favour: Floats  # (2, rows or 1): a `Part`'s, and its history
+    values: Floats  # (1, rows, d), as they were read
+    slot: int  # of their sensor, or -1
 
 
 class Part(NamedTuple):
@@ -35,14 +40,17 @@ class Part(NamedTuple):
     favour: Floats  # (rows or 1,)
     std: Floats  # (rows or 1, d)
     decorrelate: Floats | None  # (rows, d, d): makes the components independent, if they are not
+    ids: Any = None
+    history: Floats = _IMPARTIAL  # the log odds that each channel's last verdict adds
 
 
 class Channel:
-    """A sensor in its slot of one filter."""
+    """A sensor in its slot of one filter. It `detects` if its rows are detections."""
 
-    def __init__(self, sensor: Sensor, slot: int, motion: Motion) -> None:
+    def __init__(self, sensor: Sensor, slot: int, motion: Motion, detects: bool = True) -> None:
         self.sensor, self.slot, self.names = sensor, slot, sensor.observed(motion)
-        wanted = (*self.names, *sensor.bias)
+        scale = getattr(sensor, "scale", "")
+        wanted = (*self.names, *[scale] * bool(scale), *sensor.bias)
         if missing := [name for name in wanted if name not in motion.states]:
             raise ValueError(
                 f"{sensor.name} observes {missing[0]!r}, which is not among the states "
@@ -53,25 +61,42 @@ class Channel:
         if isinstance(sensor, Position) and not sensor.offset:  # it may be reading angles
             self.periods = turns(self.names, motion.angles)
         self.linear = sensor.is_linear(self.names) and not self.periods.any()
-        self.own, self._biases = self.columns[: len(self.names)], self.columns[len(self.names) :]
-        self._states, self._slots = len(motion.states), np.array([slot])
+        self.own, self._biases = (
+            self.columns[: len(self.names)],
+            self.columns[len(wanted) - len(sensor.bias) :],
+        )
+        self._scale = motion.states.index(scale) if scale else None
+        # The correlation time, and each component's lasting deviation over the rest.
+        lasting, seconds = sensor.lasting or (0.0, 0.0)
+        white = np.sqrt(np.maximum(1 - np.divide(lasting, sensor.std) ** 2, _LEAST_WHITE))
+        self.lasting = np.append(seconds, np.divide(lasting, sensor.std) / white)
+        self._states, self.detects = len(motion.states), detects
+        self.roles = _roles(
+            motion, sensor, sensor.read(self.names, detects), wanted[len(self.names) :]
+        )
         # Most readings bring nothing but z, so these are worked out once.
         self._plain_std: Floats | None = None
-        self._plain_H: Floats | None = None
+        self.H: Floats | None = None  # of every row, if the sensor is linear and has been heard
         self._most_plain_rows = 0
         self._plain_prediction: tuple[Floats, Floats] | None = None
 
     def plain_rows(self, reading: Reading) -> Rows | None:
         """At once, if the reading brings nothing but z, and one like it has been seen."""
         _, sensor, z, std, R, ids, context, favour = reading
-        H, plain = self._plain_H, std is R is ids is context is favour is None
+        H, plain = self.H, std is R is ids is context is favour is None
         if H is None or self._plain_std is None or not plain or sensor is not self.sensor:
             return None
         if z.ndim == 1:
             z = z[None]
         if z.shape[1:] != self._plain_std.shape[1:] or len(z) > self._most_plain_rows:
             return None
-        return tuple.__new__(Rows, (z[None].copy(), H, self._plain_std, _IMPARTIAL, self._slots))
+        z = z[None].copy()
+        return tuple.__new__(Rows, (z, H, self._plain_std, _BOTH_IMPARTIAL, z, self.slot))
+
+    def rows(self, part: Part) -> Rows:
+        """For a part with no context, once there is an H."""
+        z = part.z[None].copy()
+        return tuple.__new__(Rows, (z, self.H, part.std, _BOTH_IMPARTIAL, z, self.slot))
 
     def check(self, reading: Reading) -> Part:
         z, plain = reading.z, reading.std is None and reading.R is None
@@ -91,14 +116,39 @@ class Channel:
         if not len(z):
             return Part(self, z, reading.context, _IMPARTIAL, np.ones((1, d)), None)
         if reading.R is not None:
-            return Part(self, z, reading.context, favour, *_factorise(reading.R, z))
+            std, decorrelate = _factorise(reading.R, z)
+            return Part(
+                self, z, reading.context, favour, self._white(std), decorrelate, reading.ids
+            )
         if not plain or self._plain_std is None or self._plain_std.shape[1] != d:
             given = np.asarray(self.sensor.std if plain else reading.std)
-            std = _broadcast_std(given, z[:1] if plain else z, d)
+            std = self._white(_broadcast_std(given, z[:1] if plain else z, d))
             if not plain:
-                return Part(self, z, reading.context, favour, std, None)
+                return Part(self, z, reading.context, favour, std, None, reading.ids)
             self._plain_std = std
-        return tuple.__new__(Part, (self, z, reading.context, favour, self._plain_std, None))
+        return Part(self, z, reading.context, favour, self._plain_std, None, reading.ids)
+
+    def _white(self, std: Floats) -> Floats:
+        """The part of these deviations that does not last, which is all that the kernel sees."""
+        if len(self.lasting) - 1 not in (1, std.shape[1]):
+            raise ValueError(f"lasting must have one deviation, or one for each of {std.shape[1]}")
+        return std / np.hypot(1.0, self.lasting[1:]) if self.sensor.lasting else std
+
+    def identify(self, parts: list[Part]) -> Floats:
+        """A number for the channel of each row; none for detections."""
+        if self.detects or sum(len(part.z) for part in parts) > _MOST_CHANNELS:
+            return _IMPARTIAL[:0]
+        keys: list[int] = []
+        for part in parts:
+            if part.ids is not None:
+                keys += [zlib.crc32(str(label).encode()) for label in part.ids.tolist()]
+            elif len(part.z):
+                places = (
+                    [part.z[:0]] if part.context is None else self.sensor.identity(part.context)
+                )
+                own = [zlib.crc32(place.tobytes()) for place in places]
+                keys += own * (len(part.z) // len(own))
+        return np.array(keys, np.float64)
 
     def predict(self, part: Part, about: Floats) -> tuple[Floats, Floats]:
         """As `Sensor.predict`, from whole states and with the biases."""
@@ -109,10 +159,13 @@ class Channel:
         z, slopes = self.sensor.predict(about.take(self.own, 1), part.context, self.names)
         self._check_shape("readings", z.shape, (len(about), *part.z.shape))
         self._check_shape("Jacobians", slopes.shape, (len(about), *part.z.shape, len(self.own)))
+        if self._scale is not None:
+            factors = 1 + about[:, self._scale, None, None, None]
+            slopes = np.concatenate([factors * slopes, z[..., None]], axis=3)
         if fixed:
             self._plain_prediction = z, slopes
             self._most_plain_rows = most_rows(z.shape[2], self._states)
-            self._plain_H = H = np.zeros((*slopes.shape[:3], self._states))
+            self.H = H = np.zeros((*slopes.shape[:3], self._states))
             H[..., self.own] = slopes
             H[..., range(len(self._biases)), self._biases] += 1.0
         return self._biased(z, about), slopes
@@ -122,8 +175,12 @@ class Channel:
         self._check_shape("readings", z.shape, (len(about), *part.z.shape))
         return self._biased(z, about)
 
+    def sample_size(self, part: Part) -> int:
+        return self.sensor.sample_size(self.names, part.z.shape[1])
+
     def unbiased(self, z: Floats, state: Floats) -> Floats:
-        return z - (state[self._biases] if self.sensor.bias else 0.0)
+        z = z - (state[self._biases] if self.sensor.bias else 0.0)
+        return z if self._scale is None else z / (1 + state[self._scale])
 
     def _check_shape(self, name: str, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
         """Compiled code will trust it."""
@@ -131,7 +188,25 @@ class Channel:
             raise ValueError(f"{self.sensor.name} predicts {name} of shape {shape}, not {full}")
 
     def _biased(self, z: Floats, about: Floats) -> Floats:
+        z = z if self._scale is None else z * (1 + about[:, self._scale, None, None])
         return z + about[:, None, self._biases] if self.sensor.bias else z
+
+
+def _roles(motion: Motion, sensor: Sensor, read: Names, errors: Names) -> list[int]:
+    """What the kernel needs to know of each state, for a sensor with these `errors` too."""
+    touched = {*read, *errors}
+    sensed = {name for axis in motion.axes if touched.intersection(axis) for name in axis}
+    jumps, positions = sensor.jumps(motion, read), set(motion.positions or motion.states)
+    members = {
+        READS: read,
+        SENSES: sensed,
+        PLACES: jumps or read,
+        JUMPS: jumps,
+        LOCATES: positions.intersection(read),
+        INFORMS: positions & sensed,
+        DRIVES: sensed - {*(jumps or read), *errors, *motion.angles, *motion.positions},
+    }
+    return [sum(bit for bit in members if name in members[bit]) for name in motion.states]
 
 
 def most_rows(components: int, states: int) -> int:

@@ -5,40 +5,37 @@ Any change to what it holds, the kernel's records included, needs a new FORMAT a
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kalmansac import motion as motions
-from kalmansac._arrays import frozen
+from kalmansac._arrays import Floats, frozen
 from kalmansac._files import all_or_none
-from kalmansac.filter.kernel.bank import DROPPED, MARK, SCALE, TRACK
-from kalmansac.filter.kernel.learning import SENSOR
-from kalmansac.filter.kernel.memory import pack, unpack
-from kalmansac.filter.state import MOST_SENSORS, Lookout, Sighting, State
+from kalmansac.filter import lasting, migration
+from kalmansac.filter.kernel.ladder import RUNGS, STATED
+from kalmansac.filter.kernel.memory import LASTING, SENSOR, repack, unpack
+from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
+from kalmansac.filter.kernel.priors import Budget, Priors
+from kalmansac.filter.state import MOST_SENSORS, Sighting, State, blank, horizontal
 from kalmansac.filter.status import Status
 from kalmansac.motion import Combined, Motion, Nonlinear
 
-FORMAT = 1
+FORMAT = 2
 MOST_BYTES = 2**28
-_MEMORY = ("means", "roots", "marks", "scales", "sensors", "shift")
-_PLAIN = {
-    "seed": int,
-    "steps": int,
-    "resets": int,
-    "rejections": int,
-    "placed": bool,
-    "without": int,
-    "max_trials": int,
-}
+# The priors are not stored, so that a loaded filter has those of the version that loads it.
+_MEMORY = [name for name in LASTING if name not in ("priors", "budget", "ladders")]
+_PLAIN = {"seed": int, "resets": int, "placed": bool}
 
 
 def save(path: Path, motion: Motion, state: State) -> None:
-    backlog, memory = state.lookout.backlog, unpack(state.memory)
+    memory = unpack(state.memory)
     header = {
         "format": FORMAT,
         "motion": _describe(motion),
@@ -48,13 +45,19 @@ def save(path: Path, motion: Motion, state: State) -> None:
         "sensors": state.sensors,
         "unknown": state.unknown,
         "periods": None if state.periods is None else state.periods.tolist(),
-        "backlog": [(entry.t, entry.name) for entry in backlog],
-        "lookout": state.lookout[1:],
+        "backlog": [(entry.t, entry.name) for entry in state.backlog],
+        "reacquire": bool(memory["priors"]["jumps"]),
+        "max_trials": int(memory["budget"]["trials"]),
         **{name: kind(getattr(state, name)) for name, kind in _PLAIN.items()},
     }
     arrays = {"header": np.array(json.dumps(header)), "control": state.control}
     arrays |= {name: memory[name] for name in _MEMORY}
-    for k, entry in enumerate(backlog):
+    arrays |= {f"latest{slot}": values for slot, values in enumerate(state.latest)}
+    if state.lasting is not None:
+        arrays |= {
+            f"lasting_{name}": part for name, part in lasting.view(state.lasting)._asdict().items()
+        }
+    for k, entry in enumerate(state.backlog):
         arrays |= {f"z{k}": entry.z, f"std{k}": entry.std}
         arrays |= {} if entry.context is None else {f"context{k}": entry.context}
     with all_or_none([path]) as drafts, drafts[path].open("wb") as file:
@@ -62,28 +65,35 @@ def save(path: Path, motion: Motion, state: State) -> None:
 
 
 def load(path: Path, motion: Motion | None) -> tuple[Motion, State]:
-    with path.open("rb") as file:
-        try:
-            header, arrays = _read(file)
-            newer = header["format"] > FORMAT
-            if not newer:
-                state, states = _restore(header, arrays), tuple(header["states"])
-                saved = _build(header["motion"])
-        except Exception as error:  # zip, JSON and NumPy each fail in many ways
-            raise ValueError(f"{path} is damaged, or is not a checkpoint: {error}") from error
+    with path.open("rb") as file, _blaming(path):
+        header, arrays = _read(file)
+        if not (newer := header["format"] > FORMAT):
+            states, inputs = tuple(header["states"]), arrays["control"].size
+            motion = motion or _build(header["motion"])
     if newer:
         raise ValueError(
             f"{path} has format {header['format']}, and this version of kalmansac reads up to "
             f"{FORMAT}: upgrade it"
         )
-    if (motion := motion or saved) is None:
+    if motion is None:
         raise ValueError(f"{path} was saved with a motion of your own: pass it as motion=")
-    if motion.states != states or motion.inputs != len(state.control):
+    if motion.states != states or motion.inputs != inputs:
         raise ValueError(
-            f"{path} has the states {states} and {len(state.control)} inputs, and the motion has "
+            f"{path} has the states {states} and {inputs} inputs, and the motion has "
             f"{motion.states} and {motion.inputs}"
         )
-    return motion, state
+    with _blaming(path):
+        if header["format"] == 1:
+            header, arrays = migration.from_format_1(header, arrays)
+        return motion, _restore(header, arrays, motion)
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # zip, JSON and NumPy each fail in many ways
+        raise ValueError(f"{path} is damaged, or is not a checkpoint: {error}") from error
 
 
 def _read(file: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -98,26 +108,39 @@ def _read(file: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return json.loads(arrays["header"].item()), arrays
 
 
-def _restore(header: dict[str, Any], arrays: dict[str, Any]) -> State:
-    count, n, sensors = len(arrays["means"]), len(header["states"]), len(header["sensors"])
+def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> State:
+    count, n, sensors = len(arrays["means"]), len(motion.states), len(header["sensors"])
+    if (ladders := len(motion.ladders)) != arrays["levels"].shape[1]:  # it learned of other noises
+        arrays |= {
+            "usage": np.zeros((count, ladders, RUNGS)),
+            "levels": np.full((count, ladders), STATED),
+        }
     expected = {
         "means": ((count, n), np.float64),
         "roots": ((count, n, n), np.float64),
-        "marks": ((count,), MARK),
-        "scales": ((count, sensors), SCALE),
+        "pending": ((count, n, n), np.float64),
+        "levels": ((count, ladders), np.int64),
+        "modes": ((count, sensors), MODE),
+        "components": ((count,), COMPONENT),
+        "usage": ((count, ladders, RUNGS), np.float64),
         "sensors": ((sensors,), SENSOR),
+        "roles": ((sensors, n), np.int64),
         "shift": ((n,), np.float64),
     }
     for name, (shape, kind) in expected.items():
         if arrays[name].shape != shape or arrays[name].dtype != kind:
             raise ValueError(f"{name} has the wrong shape or type")
     # The compiled step uses these as indices, and checks no bounds.
-    roles, owners = arrays["marks"]["role"], arrays["marks"]["sensor"]
-    sound = (
-        roles[0] == TRACK and ((roles >= 0) & (roles < DROPPED)).all() and sensors <= MOST_SENSORS
-    )
-    if not (sound and ((owners >= 0) & (owners < max(sensors, 1))).all()):
+    owners, levels = arrays["components"]["seen_by"], arrays["levels"]
+    sound = owners[0] == TARGET and ((owners >= TARGET) & (owners < sensors)).all()
+    if not (sound and ((levels >= 0) & (levels < RUNGS)).all() and sensors <= MOST_SENSORS):
         raise ValueError("its hypotheses are inconsistent")
+    priors = Priors() if header["reacquire"] else Priors().steadfast()
+    budget = Budget(trials=min(int(header["max_trials"]), Budget().trials))
+    memory = blank(motion, arrays["means"][0], arrays["roots"][0], priors, budget)
+    latest = [np.array(arrays[f"latest{slot}"], np.float64, order="C") for slot in range(sensors)]
+    if any(values.ndim != 3 or len(values) != 1 for values in latest):
+        raise ValueError("a sensor's latest values have the wrong shape")
     backlog = tuple(
         Sighting(
             float(t), name, frozen(arrays[f"z{k}"]), arrays.get(f"context{k}"), arrays[f"std{k}"]
@@ -127,16 +150,30 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any]) -> State:
     plain: dict[str, Any] = {name: kind(header[name]) for name, kind in _PLAIN.items()}
     return State(
         t=None if header["t"] is None else float(header["t"]),
-        memory=pack(**{name: arrays[name] for name in _MEMORY}),
+        memory=repack(memory, **{name: arrays[name] for name in _MEMORY}),
         status=Status(header["status"]),
         control=arrays["control"].astype(np.float64).reshape(-1),
+        latest=tuple(latest),
+        lasting=_restore_lasting(arrays, n, sensors) if "lasting_sizes" in arrays else None,
         sensors=tuple(header["sensors"]),
         unknown={name: float(std) for name, std in header["unknown"].items()},
         channels={},
+        plane=np.eye(n)[horizontal(motion)],
         periods=None if header["periods"] is None else np.reshape(header["periods"], n),
-        lookout=Lookout(backlog, *map(int, header["lookout"])),
+        backlog=backlog,
         **plain,
     )
+
+
+def _restore_lasting(arrays: dict[str, Any], n: int, sensors: int) -> Floats:
+    _, known, places, used = arrays["lasting_sizes"]
+    if not (0 <= known <= sensors and 0 <= used <= places <= lasting.MOST_SOURCES):
+        raise ValueError("its lasting errors are inconsistent")
+    table = lasting.view(block := lasting.new_table(n, known, places))
+    for name in table._fields[1:]:
+        getattr(table, name)[:] = arrays[f"lasting_{name}"]
+    table.sizes[3] = used
+    return block
 
 
 def _describe(motion: Any) -> Any:

@@ -8,12 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask, frozen
+from kalmansac.filter.bounding import mixture_bound
 from kalmansac.filter.fusing import Result
-from kalmansac.filter.kernel.bank import RIVAL
-from kalmansac.filter.kernel.learning import FIRST_FIRMNESS, FIRST_SHARE
+from kalmansac.filter.kernel.health import LOST_AFTER
 from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.kernel.mixture import TARGET
+from kalmansac.filter.kernel.outliers import inlier_share, outlier_side
+from kalmansac.filter.kernel.rows import FAR
+from kalmansac.filter.lasting import covariance_in
+from kalmansac.filter.stacking import stack
 from kalmansac.filter.state import State
-from kalmansac.filter.status import Status
+from kalmansac.filter.status import Mode, Status
+from kalmansac.filter.turns import Stage, Turns
 from kalmansac.motion.base import Transition
 from kalmansac.sensors import Reading
 
@@ -25,6 +31,11 @@ class Health(NamedTuple):
     noise_scale: float  #: the deviation of its inliers, as a multiple of the stated one
     outlier_side: float  #: from -1 (outliers all read low) to 1 (all high), if rows are scalars
     misses: int  #: its steps with data since one of its rows was accepted
+    mode: Mode  #: healthy, noisy, blind, stuck or failed
+    #: The normalised innovation squared of its last reading, for each component: 1 on average.
+    #: It is of the accepted rows, or of all if there were none.
+    innovation: float
+    last_fused: float | None  #: the time of its last accepted row
 
 
 class Rival(NamedTuple):
@@ -37,12 +48,18 @@ class Rival(NamedTuple):
 class Estimate:
     """The state after one step, and how the step judged its rows. It is immutable."""
 
-    __slots__ = ("_move", "_readings", "_result", "_state")
+    __slots__ = ("_move", "_readings", "_result", "_state", "_turns")
 
     def __init__(
-        self, state: State, readings: tuple[Reading, ...], move: Transition | None, result: Result
+        self,
+        state: State,
+        readings: tuple[Reading, ...],
+        move: Transition | None,
+        result: Result,
+        turns: Turns | None = None,
     ) -> None:
         self._state, self._readings, self._move, self._result = state, readings, move, result
+        self._turns = turns
 
     @property
     def t(self) -> float:
@@ -57,8 +74,25 @@ class Estimate:
 
     @property
     def P(self) -> Floats:
-        """Its covariance, with the doubt between hypotheses. What is unobserved is vast."""
+        """Its covariance, with lasting errors and rival hypotheses. What is unobserved is vast."""
         return frozen(self._result.P)
+
+    @property
+    def bound(self) -> float:
+        """A horizontal distance from `x` that holds the target 99.9% of the time.
+
+        Unlike `P`, it allows for every hypothesis, however far. It is NaN without two positions.
+        """
+        return self._bound_in(self._state.plane) if len(self._state.plane) else math.nan
+
+    def _bound_in(self, plane: Floats) -> float:
+        memory, x = self._result.memory, self._result.x.copy()
+        return mixture_bound(np.empty(len(memory)), memory, x, self._lasting(), plane.copy())
+
+    def _lasting(self) -> Floats:
+        """The part of P that lasting errors cause."""
+        n, table = len(self._result.x), self._state.lasting
+        return np.zeros((n, n)) if table is None else covariance_in(table, n)
 
     @property
     def readings(self) -> tuple[Reading, ...]:
@@ -73,7 +107,9 @@ class Estimate:
     @property
     def distances(self) -> Floats:
         """How far each row is from the track, in its stated deviations; NaN if it was skipped."""
-        return frozen(unpack(self._state.memory)["distances"].copy())
+        if self._turns:  # each sensor saw only the track of its turn
+            return frozen(self._distances_from(self._result.x))
+        return frozen(unpack(self._result.memory)["distances"].copy())
 
     @property
     def log_likelihood(self) -> float:
@@ -87,7 +123,7 @@ class Estimate:
 
     @property
     def status(self) -> Status:
-        """Whether the track can be trusted. A step with only controls keeps it."""
+        """Whether the position can be trusted. A step with only controls keeps it."""
         return self._state.status
 
     @property
@@ -104,35 +140,64 @@ class Estimate:
     def health(self) -> dict[str, Health]:
         """For each sensor seen, by name."""
         memory = unpack(self._state.memory)
+        priors, components = memory["priors"], memory["components"]
+        shares = np.exp(components["weight"]) * (components["seen_by"] == TARGET)
         health = {}
         for slot, name in enumerate(self._state.sensors):
-            sensor = memory["sensors"][slot]
-            tally = sensor["sure"]
+            sensor, modes = memory["sensors"][slot], memory["modes"][:, slot]
+            scale, misses = math.sqrt(modes["variance"][0]), int(sensor["misses"])
+            if shares @ modes["stuck"] > 0.5:
+                mode = Mode.STUCK
+            elif shares @ modes["blind"] > 0.5:
+                mode = Mode.FAILED if misses >= LOST_AFTER else Mode.BLIND
+            else:
+                mode = Mode.NOISY if scale > 2 else Mode.HEALTHY
             health[name] = Health(
-                float(
-                    (tally["inliers"] + FIRST_SHARE * FIRST_FIRMNESS)
-                    / (tally["chances"] + FIRST_FIRMNESS)
-                ),
-                math.sqrt(memory["scales"][0, slot]["variance"]),
-                float((tally["above"] - tally["below"]) / (tally["above"] + tally["below"] + 2)),
-                int(sensor["misses"]),
+                float(inlier_share(priors[()], modes[0])),
+                scale,
+                float(outlier_side(priors[()], sensor)),
+                misses,
+                mode,
+                float(sensor["innovation"]),
+                float(sensor["fused"]) if sensor["fused"] > -math.inf else None,
             )
         return health
 
     @property
     def rivals(self) -> tuple[Rival, ...]:
         """The groups among this step's rejected rows."""
-        memory = unpack(self._state.memory)
-        means, marks, shares = memory["means"], memory["marks"], memory["shares"]
+        (stages, slots), free = self._taken_turns(), ~self._result.inliers
         rivals: list[Rival] = []
-        free = ~self._result.inliers
-        for k in range(1, len(shares)):
-            rows = (shares[k] > 0.5) & free
-            convincing = marks[k]["role"] >= RIVAL or (rows.sum() >= 3 and marks[k]["own"] > 0)
-            if convincing and rows.any() and marks[k]["misses"] == 0:
-                rivals.append(Rival(frozen(means[k].copy()), frozen(rows)))
-                free &= ~rows
+        for result, slot in stages:
+            memory = unpack(result.memory)
+            components = memory["components"]
+            for k in np.flatnonzero(components["seen_by"] != TARGET):
+                same = components["object"] == components["object"][k]
+                weights = components["weight"][same & (components["seen_by"] != TARGET)]
+                rows = np.zeros(len(free), bool)
+                rows[slots == slot] = memory["inliers"][k]
+                if np.exp(weights).sum() > 0.5 and 2 * (rows & free).sum() > rows.sum():
+                    rivals.append(Rival(frozen(memory["means"][k].copy()), frozen(rows & free)))
+                    free = free & ~rows
         return tuple(rivals)
+
+    def _taken_turns(self) -> Turns:
+        only = Stage(self._result, 0)
+        return self._turns or Turns((only,), np.zeros(len(self._result.inliers), np.int64))
+
+    @np.errstate(all="ignore")  # wild rows are just far
+    def _distances_from(self, x: Floats) -> Floats:
+        stages, slots = self._taken_turns()
+        distances = np.empty(len(slots))
+        for result, slot in stages:
+            distances[slots == slot] = unpack(result.memory)["distances"]
+        if (skipped := np.isnan(distances)).all():
+            return distances
+        channels = self._state.channels
+        parts = [channels[reading.sensor.name].check(reading) for reading in self._readings]
+        z, H, std, *_ = stack(parts, x[None])
+        errors = np.where(np.isfinite(z[0]), (z[0] - H[0] @ x) / std, 0.0).clip(-FAR, FAR)
+        return np.where(skipped, np.nan, np.linalg.norm(np.nan_to_num(errors), axis=1))
 
     def __repr__(self) -> str:
         x, inliers = np.array2string(self.x, precision=4), self.inliers

@@ -1,21 +1,23 @@
-"""The call from Python into the compiled step."""
+"""The call from Python into the compiled step, and the state that follows from it."""
 
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask
+from kalmansac.filter import lasting
 from kalmansac.filter.channels import Rows
+from kalmansac.filter.kernel.health import TRACKING
 from kalmansac.filter.kernel.step import Findings, step
+from kalmansac.filter.state import NOTHING, State
+from kalmansac.filter.status import STATUSES, Status
 from kalmansac.motion.base import Transition
 
-if TYPE_CHECKING:
-    from kalmansac.filter.state import State
-
-NO_HINT = np.empty((0, 0))
+NO_HINT, NO_KEYS = np.empty((0, 0)), np.empty(0)
+_STARTING = Status.STARTING  # an enum's members are slow to look up
 
 
 class Result(NamedTuple):
@@ -28,23 +30,23 @@ class Result(NamedTuple):
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        self.words = np.empty(2**15)
+        self.words = np.empty(2**16)
 
 
 _scratch = _Scratch()
 
 
-def fuse(state: State, move: Transition, rows: Rows, hint: Floats = NO_HINT) -> Result:
-    """One step from the state's memory. The same arguments always give the same result."""
-    (z, H, std, favour, slots), (F, drift, noise) = rows, move
-    n = F.shape[1]
+def fuse(state: State, t: float, move: Transition, rows: Rows, hint: Floats = NO_HINT) -> Result:
+    """One sensor's step from the state's memory. The same arguments give the same result."""
+    (z, H, std, favour, values, slot), (F, drift, noise) = rows, move
+    n, previous = F.shape[1], state.latest[slot] if slot >= 0 else NOTHING
     x, P, inliers = np.empty(n), np.empty((n, n)), np.empty(z.shape[1], np.bool_)
     while True:
         words = _scratch.words
         try:
             found = step(
-                words, state.memory, F, drift, noise, z, H, std, favour, slots, hint,
-                state.seed, state.without, state.max_trials, x, P, inliers,
+                words, state.memory, F, drift, noise, z, H, std, favour, values, previous,
+                hint, slot, t, state.seed, x, P, inliers,
             )  # fmt: skip
         except MemoryError:
             _scratch.words = np.empty(4 * len(words))
@@ -52,6 +54,39 @@ def fuse(state: State, move: Transition, rows: Rows, hint: Floats = NO_HINT) -> 
             # A NamedTuple's own constructor is slow.
             memory, findings = words[found[-2] : found[-1]].copy(), tuple.__new__(Findings, found)
             return tuple.__new__(Result, (memory, x, P, inliers, findings))
+
+
+def recall(state: State, slot: int, keys: Floats) -> Floats:
+    """The log odds that each channel's last verdict adds to its being true now."""
+    odds = np.zeros(len(keys))
+    if state.lasting is not None:
+        lasting.recall(_scratch.words, state.lasting, state.memory, slot, keys, odds)
+    return odds
+
+
+def follow(
+    state: State, t: float, move: Transition, rows: Rows, result: Result, keys: Floats = NO_KEYS
+) -> State:
+    """The state after `result`, whose P gains what lasting errors add. `keys` name any channels."""
+    found, status, latest, slot = result.findings, state.status, state.latest, rows.slot
+    resets, table = state.resets + (found.jumped and status is not _STARTING), state.lasting
+    if status is not _STARTING or (found.status == TRACKING and found.certainty > 0.5):
+        status = STATUSES[found.status]
+    if found.usable:
+        latest = (*latest[:slot], rows.values, *latest[slot + 1 :])
+    if table is not None or found.lasts or len(keys):
+        more, dt = (len(keys) + 1) * rows.z.shape[2], 0.0 if state.t is None else t - state.t
+        table = lasting.with_room(table, len(result.x), len(latest), more)
+        stated = state.channels[state.sensors[slot]].lasting if slot >= 0 else NO_KEYS
+        # It needs less room than the step that has just been taken, but for its table.
+        if len(_scratch.words) < 4 * len(table):
+            _scratch.words = np.empty(4 * len(table))
+        lasting.consider(
+            _scratch.words, table, result.memory, move.F, dt, t, *rows[:3], keys, stated, slot,
+            result.inliers, result.P,
+        )  # fmt: skip
+    changed = t, result.memory, status, state.control, resets, latest, table
+    return tuple.__new__(State, changed + state[len(changed) :])
 
 
 def overflow(t: float) -> ValueError:

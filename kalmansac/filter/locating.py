@@ -16,7 +16,7 @@ from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
 from kalmansac.filter.channels import Channel, Part
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.state import Lookout, Sighting, State
+from kalmansac.filter.state import Sighting, State
 from kalmansac.motion import Motion
 
 _BACKLOG, _MOST_ROWS = 16, 2000  # readings kept; and rows that are enough to find a fix in
@@ -28,16 +28,20 @@ _LOOSENESS = 4.0
 class Hint(NamedTuple):
     mean: Floats
     std: Floats  # 0 for the states of which it says nothing
+    weight: float = 0.0  # the log of its share of the prior on where a target jumps
+    mirror: Floats | None = None  # the way to another place that the rows fit as well
 
 
-def remember(lookout: Lookout, parts: Sequence[Part], t: float) -> Lookout:
+def remember(
+    backlog: tuple[Sighting, ...], parts: Sequence[Part], t: float
+) -> tuple[Sighting, ...]:
     """Keep the latest nonlinear rows: anchors that are polled in turn fix nothing one by one."""
     new = [
         tuple.__new__(Sighting, (t, channel.sensor.name, z, context, std))
-        for channel, z, context, _, std, _ in parts
+        for channel, z, context, _, std, *_ in parts
         if len(z) and not channel.linear
     ]
-    return Lookout((*lookout.backlog, *new)[-max(_BACKLOG, len(new)) :], *lookout[1:])
+    return (*backlog, *new)[-max(_BACKLOG, len(new)) :]
 
 
 def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> bool:
@@ -47,7 +51,7 @@ def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> b
     """
     channel, own = part.channel, part.channel.own
     rows = inliers & np.isfinite(part.z).all(axis=1)
-    if np.count_nonzero(rows) < channel.sensor.sample_size(channel.names, part.z.shape[1]):
+    if np.count_nonzero(rows) < channel.sample_size(part):
         return True  # to be safe
     z = channel.unbiased(part.z[rows], near)
     context = None if part.context is None else part.context[rows]
@@ -64,7 +68,7 @@ def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> b
 def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint | None:
     """From the sensor's latest time if that has rows to spare, and else from several times."""
     sensor, own = channel.sensor, channel.own
-    recent = [entry for entry in reversed(state.lookout.backlog) if entry.name == sensor.name]
+    recent = [entry for entry in reversed(state.backlog) if entry.name == sensor.name]
     recent = [entry for entry in recent if (entry.context is None) == (recent[0].context is None)]
     if not recent:
         return None
@@ -75,7 +79,7 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
     span, memory = chosen[0].t - chosen[-1].t, unpack(state.memory)
     z = channel.unbiased(np.vstack([entry.z for entry in chosen]), near)
     std = np.vstack([np.broadcast_to(entry.std, entry.z.shape) for entry in chosen])
-    std *= 1.0 if span else np.sqrt(max(memory["scales"]["variance"][0, channel.slot], 1.0))
+    std *= 1.0 if span else np.sqrt(max(memory["modes"]["variance"][0, channel.slot], 1.0))
     context = None if chosen[0].context is None else np.concatenate([e.context for e in chosen])
     usable = ((np.abs(z) / 1e12 < std) & (std < 1e50)).all(axis=1)
     if context is not None:
@@ -94,10 +98,21 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
         return None
     hint = Hint(near.copy(), np.zeros(len(near)))
     hint.mean[own], hint.std[own] = fit.params, model.deviations(fit.params, rows[fit.inliers])
+    for image in model.fit(numbers := rows[fit.inliers].astype(float)):
+        apart = np.abs(image - fit.params) > hint.std[own]
+        fits = (model.residuals(image, numbers) < _THRESHOLD).all()
+        if fits and apart[hint.std[own] > 0].any():
+            way = np.zeros(len(near))
+            way[own] = image - fit.params
+            hint = hint._replace(mirror=way)
     if sensor.reads_long and not fit.inliers.all():
         # Reflections can win this fit. The step knows that they read long, so give it more room.
         hint.std[own] *= _LOOSENESS
-    if span and (fixed := hint.std > 0).any():
+    fixed = hint.std > 0
+    if not span:  # else the earlier rows, which the track rejected, have paid for the place
+        away = wrap(hint.mean - near, 0.0 if state.periods is None else state.periods)
+        hint = hint._replace(weight=-np.log1p((away[fixed] / hint.std[fixed]) ** 2).sum() / 2)
+    elif fixed.any():
         # Rows that agree as if the target stood still also bound the states that would move it.
         F = motion.transition(span, state.control, near[None]).F[0] if motion.linear else None
         leverage = (

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
+from kalmansac.filter.bounding import gaussian_bound
 from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.kernel.ladder import SCALES
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.stacking import stack
 from kalmansac.filter.status import Status
 
 
@@ -23,6 +24,7 @@ class Smoothed(NamedTuple):
     resets: Ints
     inliers: Mask
     distances: Floats
+    bound: Floats
 
 
 class _Lineage(NamedTuple):
@@ -47,9 +49,11 @@ def smooth(estimates: Sequence[Estimate]) -> Smoothed:
         x[k] += gains[k] @ wrap(x[k + 1] - predicted[k], periods)
         P[k] = leftover[k] + gains[k] @ P[k + 1] @ gains[k].T
     x, P = wrap(x, periods), (P + P.mT) / 2
-    distances = [_distances(estimate, state) for estimate, state in zip(estimates, x, strict=True)]
+    distances = list(map(Estimate._distances_from, estimates, x))
     moved = np.array([estimate._move is not None for estimate in estimates])
     jumps = moved[1:] & ~line.linked[1:] & _apart(line, predicted, x, P, periods)
+    # An error that outlasts the smoothing does to it what it does to the filter.
+    P, plane = P + [estimate._lasting() for estimate in estimates], estimates[-1]._state.plane
     status = list(map(_status, estimates, line.inliers, distances))
     return Smoothed(
         x,
@@ -58,6 +62,7 @@ def smooth(estimates: Sequence[Estimate]) -> Smoothed:
         estimates[0].resets + np.cumsum([0, *jumps], dtype=np.int64),
         np.concatenate(line.inliers),
         np.concatenate(distances),
+        gaussian_bound(plane @ P @ plane.T) if len(plane) else np.full(len(x), np.nan),
     )
 
 
@@ -66,20 +71,26 @@ def _trace(estimates: Sequence[Estimate]) -> _Lineage:
     width = max((e._move.noise.shape[2] for e in estimates if e._move), default=0)
     means, drift, linked = np.empty((steps, n)), np.zeros((steps, n)), np.zeros(steps, bool)
     roots, F, noise = np.empty((steps, n, n)), np.zeros((steps, n, n)), np.zeros((steps, n, width))
-    inliers, ancestor = [], 0
+    ladders = unpack(estimates[-1]._state.memory)["ladders"]
+    pending, scales = np.empty((steps, n, n)), np.empty((steps, n, 1))
+    inliers, ancestor, scale = [], 0, None
     for k in reversed(range(steps)):
-        memory, move = unpack(estimates[k]._state.memory), estimates[k]._move
+        memory, move = unpack(estimates[k]._result.memory), estimates[k]._move
         means[k], roots[k] = memory["means"][ancestor], memory["roots"][ancestor]
-        inliers.append(memory["shares"][ancestor] > 0.5)
-        origin = memory["marks"]["origin"][ancestor]
+        pending[k], own = memory["pending"][ancestor], SCALES[memory["levels"][ancestor, ladders]]
+        # Noise that was still pending got its level from a later reading.
+        scales[k, :, 0] = scale = own if scale is None else np.where(pending[k].any(1), scale, own)
+        verdicts, origin = estimates[k]._taken_turns().trace(ancestor)
+        inliers.append(verdicts)
         linked[k] = origin >= 0 and move is not None
         # Before a jump, the leader of that time is the best account.
-        ancestor = origin if linked[k] else 0
+        ancestor, scale = (origin, scale) if linked[k] else (0, None)
         if move is None:  # there was no prior before
             continue
         view = min(ancestor, len(move.F) - 1)
         F[k], drift[k] = move.F[view], move.drift[view]
         noise[k, :, : move.noise.shape[2]] = move.noise[view]
+    roots, noise = np.concatenate([roots, scales * pending], axis=2), scales * noise
     return _Lineage(means, roots, inliers[::-1], linked, F, drift, noise)
 
 
@@ -89,8 +100,7 @@ def _gains(line: _Lineage) -> tuple[Floats, Floats]:
     They come from the root of the two states' joint covariance, so a vast prior costs no precision.
     """
     roots, noise, n = line.roots[:-1], line.noise[1:], line.means.shape[1]
-    spare = np.zeros((len(roots), n, n))
-    joint = np.block([[line.F[1:] @ roots, noise, spare], [roots, 0 * noise, spare]])
+    joint = np.block([[line.F[1:] @ roots, noise], [roots, 0 * noise]])
     root = np.linalg.qr(joint.mT, mode="r").mT  # type: ignore[attr-defined]
     ahead, cross, rest = root[:, :n, :n], root[:, n:, :n], root[:, n:, n:]
     widths = np.linalg.norm(ahead, axis=2, keepdims=True)
@@ -107,18 +117,6 @@ def _apart(line: _Lineage, predicted: Floats, x: Floats, P: Floats, periods: Flo
     spread = (line.F[1:] @ line.roots[:-1]) ** 2
     variance = spread.sum(axis=2) + (line.noise[1:] ** 2).sum(axis=2) + P[1:].diagonal(0, 1, 2)
     return (wrap(x[1:] - predicted, periods) ** 2 > 16 * variance).any(axis=1)
-
-
-def _distances(estimate: Estimate, x: Floats) -> Floats:
-    skipped = np.isnan(estimate.distances)
-    if skipped.all():
-        return estimate.distances
-    channels = estimate._state.channels
-    parts = [channels[reading.sensor.name].check(reading) for reading in estimate.readings]
-    z, H, std, *_ = stack(parts, x[None])
-    with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.where(np.isfinite(z[0]), (z[0] - H[0] @ x) / std, 0.0).clip(-1e100, 1e100)
-    return np.where(skipped, np.nan, np.linalg.norm(np.nan_to_num(errors), axis=1))
 
 
 def _status(estimate: Estimate, inliers: Mask, distances: Floats) -> Status:

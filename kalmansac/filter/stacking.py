@@ -26,44 +26,43 @@ def stack(parts: Sequence[Part], about: Floats) -> Rows:
         views = views if part.channel.linear else len(about)
         total, d = total + len(part.z), max(d, part.z.shape[1])
     z, H = np.empty((views, total, d)), np.zeros((views, total, d, n))
-    rows = z, H, np.empty((total, d)), np.empty(total), np.empty(total, np.int64)
+    rows = z, H, np.empty((total, d)), np.empty((2, total)), np.empty((1, total, d))
     # Copies have the one layout that was compiled, whatever a sensor or a user made.
     about, start = about.copy(), 0
     for part in parts:
-        channel, values, _, favour, std, decorrelate = part
+        channel, values, _, favour, std, decorrelate, _, history = part
         if not len(values):
             continue
         predicted, slopes = channel.predict(part, about)
         predicted = _NONE if channel.linear else floats("a prediction", predicted)
         model = predicted, floats("a Jacobian", slopes), about
-        sensor = channel.columns, channel.periods, channel.slot
-        _fill(*rows, start, values.copy(), std, favour, *model, *sensor)
+        sensor = channel.columns, channel.periods
+        _fill(*rows, start, values.copy(), std, favour, history, *model, *sensor)
         if decorrelate is not None:
             own = (slice(None), slice(start, start + len(values)), slice(values.shape[1]))
             known = np.isfinite(z[own])
             mixed = (decorrelate @ np.where(known, z[own], 0.0)[..., None])[..., 0]
             z[own], H[own] = np.where(known, mixed, np.nan), decorrelate @ H[own]
         start += len(values)
-    return tuple.__new__(Rows, rows)
+    return tuple.__new__(Rows, (*rows, parts[0].channel.slot if parts else -1))
 
 
-def holds(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:
-    """Whether each view still predicts the rows at its point. Further points use the first."""
-    start, points = 0, points.copy()
+def holds(rows: Rows, parts: Sequence[Part], points: Floats, parents: Ints) -> bool:
+    """Whether each of these parents' views still predicts the rows at its point."""
+    start, views = 0, np.where(parents < len(rows.z), parents, 0)
     for part in parts:
         if len(part.z) and not (channel := part.channel).linear:
             if part.decorrelate is not None:
-                return _holds_when_stacked(rows, parts, points)
+                return _holds_when_stacked(rows, parts, points, views)
             expected, z = floats("a prediction", channel.expect(part, points)), part.z.copy()
-            if _bends(rows.z, rows.H, rows.std, start, z, expected, channel.periods, points):
+            if _bends(*rows[:3], start, z, expected, channel.periods, points, views):
                 return False
         start += len(part.z)
     return True
 
 
-def _holds_when_stacked(rows: Rows, parts: Sequence[Part], points: Floats) -> bool:
-    again, views = stack(parts, points), np.arange(len(points))
-    views[len(rows.z) :] = 0
+def _holds_when_stacked(rows: Rows, parts: Sequence[Part], points: Floats, views: Ints) -> bool:
+    again = stack(parts, points)
     turn = (again.H - rows.H[views]) @ points[:, None, :, None]
     return not (np.abs(again.z - rows.z[views] - turn[..., 0]) > _TOLERANCE * rows.std).any()
 
@@ -76,10 +75,10 @@ def _wrapped(error: float, periods: Floats, a: int) -> float:
 
 @entry
 def _fill(
-    z: Floats, H: Floats, stds: Floats, favours: Floats, slots: Ints, start: int,
-    values: Floats, std: Floats, favour: Floats,
+    z: Floats, H: Floats, stds: Floats, favours: Floats, raw: Floats, start: int,
+    values: Floats, std: Floats, favour: Floats, history: Floats,
     predicted: Floats, slopes: Floats, about: Floats,
-    columns: Ints, periods: Floats, slot: int,
+    columns: Ints, periods: Floats,
 ) -> None:  # fmt: skip
     """Write one part from row `start`, as z = H x.
 
@@ -87,9 +86,11 @@ def _fill(
     """
     (rows, d), own = values.shape, slopes.shape[3]
     for i in range(rows):
-        favours[start + i], slots[start + i] = favour[min(i, len(favour) - 1)], slot
+        favours[0, start + i] = favour[min(i, len(favour) - 1)]
+        favours[1, start + i] = history[min(i, len(history) - 1)]
         for a in range(stds.shape[1]):
             stds[start + i, a] = std[min(i, len(std) - 1), min(a, d - 1)]
+            raw[0, start + i, a] = values[i, a] if a < d else math.nan
     for v in range(len(z)):
         for i in range(rows):
             slope = slopes[min(v, len(slopes) - 1), min(i, slopes.shape[1] - 1)]
@@ -119,9 +120,9 @@ def _bends(
     expected: Floats,
     periods: Floats,
     points: Floats,
+    views: Ints,
 ) -> bool:
-    for p in range(len(points)):
-        v = p if p < len(z) else 0
+    for p, v in enumerate(views):
         for i in range(len(values)):
             for a in range(values.shape[1]):
                 error = _wrapped(

@@ -9,10 +9,10 @@ import numpy as np
 from kalmansac._arrays import Floats, Mask, triangular
 from kalmansac.filter import angles
 from kalmansac.filter.channels import Part
-from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
 from kalmansac.filter.locating import locate
 from kalmansac.filter.stacking import stack
-from kalmansac.filter.state import State, restart
+from kalmansac.filter.state import State, leader, restart
 from kalmansac.motion import Motion
 
 UNKNOWN = 1e30  # the deviation of a state before there is any data to scale it by
@@ -28,8 +28,7 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
 
     Rows that cannot be used yet come back blank.
     """
-    memory = unpack(state.memory)
-    mean, root = memory["means"][0].copy(), memory["roots"][0].copy()
+    (mean, root), mirror = leader(state.memory), None
     widths = np.linalg.norm(root, axis=1)
     first = np.array([state.unknown.get(name, np.inf) for name in motion.states])
     # A velocity becomes known without ever being read.
@@ -43,9 +42,13 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
         if not channel.linear and own.any() and (hint := locate(state, motion, channel, centre)):
             fixed = (hint.std > 0) & unknown & np.isnan(std)  # linear rows need no guess
             centre[fixed], std[fixed] = hint.mean[fixed], hint.std[fixed]
+            mirror = mirror if hint.mirror is None else hint.mirror * fixed
             vast = max(vast, _VAST * hint.std[hint.std > 0].min())
         unplaced = np.isnan(std[channel.own]) & own
-        blind = unplaced.all() or not (state.placed or vast)
+        where = unplaced[np.isin(channel.names, motion.positions)]
+        blind = (where if len(where) and not channel.linear else unplaced).all() or not (
+            state.placed or vast
+        )
         usable.append(part._replace(z=part.z * np.nan) if blind else part)
 
     placed = ~np.isnan(std)
@@ -57,12 +60,22 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
         changed = ~np.isnan(std)
         root[changed] = 0.0
         root = triangular(np.hstack([root, np.diag(np.nan_to_num(std))]))
-        block = restart(state.memory, centre, root, memory["shift"])
+        block = restart(state.memory, centre, root, unpack(state.memory)["shift"])
+        if mirror is not None and mirror.any():
+            block = _with_image(block, mirror)
         state = state._replace(memory=angles.split_unknown(block, motion), placed=True)
     left = {
         motion.states[j]: float(min(first[j], UNKNOWN)) for j in np.flatnonzero(unknown & ~placed)
     }
     return state._replace(unknown=left), usable, bool(placed.any())
+
+
+def _with_image(block: Floats, way: Floats) -> Floats:
+    """The one hypothesis, and its equal this far away: level anchors cannot tell up from down."""
+    both = {name: unpack(block)[name][[0, 0]] for name in MIXTURE}
+    both["means"][1] += way
+    both["components"]["weight"] = np.log(0.5)
+    return repack(block, **both)
 
 
 def _cover_linear_rows(parts: list[Part], mean: Floats, unknown: Mask) -> Floats:

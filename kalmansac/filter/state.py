@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats
+from kalmansac._arrays import Floats, triangular
 from kalmansac._calculus import turns
 from kalmansac.filter.channels import Channel
-from kalmansac.filter.fusing import Result
-from kalmansac.filter.kernel.bank import SCALE
-from kalmansac.filter.kernel.learning import FIRST_DOF, SENSOR, reading_long
-from kalmansac.filter.kernel.memory import pack, unpack
-from kalmansac.filter.kernel.step import next_seed
-from kalmansac.filter.status import STATUSES, Status, standing
+from kalmansac.filter.kernel.ladder import RUNGS, SCALES, STATED
+from kalmansac.filter.kernel.memory import SENSOR, pack, repack, unpack
+from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
+from kalmansac.filter.kernel.priors import Budget, Priors
+from kalmansac.filter.status import Status
 from kalmansac.motion.base import Motion
 from kalmansac.sensors import Heading, Sensor
 
 MOST_SENSORS = 32
-_STARTING = Status.STARTING  # an enum's members are slow to look up
+NOTHING = np.zeros((1, 0, 0))
+# What a sensor whose rows read long is taken to have given already: rows, and outliers among them.
+_REFLECTIONS = 50.0, 20.0
 
 
 class Sighting(NamedTuple):
@@ -32,88 +33,117 @@ class Sighting(NamedTuple):
     std: Floats
 
 
-class Lookout(NamedTuple):
-    """When to ask a nonlinear sensor where it alone puts the target, and from what rows."""
-
-    backlog: tuple[Sighting, ...] = ()
-    due: int = 0  # the step number
-    pause: int = 1
-
-
 class State(NamedTuple):
     t: float | None
     memory: Floats  # the kernel's block
     status: Status
     control: Floats
-    seed: int  # of the next step's random numbers
-    steps: int
     resets: int
-    rejections: int  # steps with data since a row was last accepted
+    latest: tuple[Floats, ...]  # each sensor's last values, of shape (1, rows, d)
+    lasting: Floats | None  # what lasting errors have done to the estimate; None until one has
     # A step changes the above, and usually none of these:
+    seed: int
+    plane: Floats  # a row that picks each of the two horizontal states, if there are two
     placed: bool  # whether `memory` holds a prior, and not just a placeholder for one
     unknown: dict[str, float]  # the states that have had no prior, with their vast deviations
-    without: int  # the kernel's mechanisms that are left out
-    max_trials: int  # of all of a step's searches together
     sensors: tuple[str, ...]  # their names, in the order of their slots
     channels: dict[str, Channel]  # for those heard since this filter was made or loaded
     periods: Floats | None  # after which each state wraps around, if any does
-    lookout: Lookout
+    backlog: tuple[Sighting, ...]  # from which a nonlinear sensor can find the target
 
 
-def follow(state: State, t: float, control: Floats, result: Result, listened: bool) -> State:
-    """The state after a step. Without `listened`, it brought only controls."""
-    found, status = result.findings, state.status
-    rejections, code = standing(state.rejections, found.usable, found.accepted)
-    resets = state.resets + (found.jumped and status is not _STARTING)
-    if (found.accepted and found.certainty > 0.5) if status is _STARTING else listened:
-        status = STATUSES[code]
-    seed = next_seed(state.seed)
-    changed = t, result.memory, status, control, seed, state.steps + 1, resets, rejections
-    return tuple.__new__(State, changed + state[len(changed) :])
+def horizontal(motion: Motion) -> list[int]:
+    return list(map(motion.states.index, motion.positions[:2])) * (len(motion.positions) > 1)
 
 
-def blank(mean: Floats, root: Floats) -> Floats:
+def blank(motion: Motion, mean: Floats, root: Floats, priors: Priors, budget: Budget) -> Floats:
     """A memory with one hypothesis and no sensors."""
-    nothing = {"scales": np.zeros((1, 0), SCALE), "sensors": np.zeros(0, SENSOR)}
-    return pack(means=mean[None], roots=root[None], **nothing)
+    ladder = {name: k for k, names in enumerate(motion.ladders) for name in names}
+    return pack(
+        priors=tuple(priors),
+        budget=tuple(budget),
+        ladders=[ladder[name] for name in motion.states],
+        usage=np.zeros((1, len(motion.ladders), RUNGS)),
+        sensors=np.zeros(0, SENSOR),
+        levels=STATED,
+        **_alone(mean, root, 0),
+    )
 
 
 def restart(block: Floats, mean: Floats, root: Floats, shift: Floats) -> Floats:
-    """A memory with one hypothesis, and all that `block` has learned of the sensors."""
+    """A memory with one hypothesis, and all that `block` has learned of the noise."""
     old = unpack(block)
-    learned = {"scales": old["scales"][:1], "sensors": old["sensors"]}
-    return pack(means=mean[None], roots=root[None], shift=shift, **learned)
+    alone = _alone(mean, root, old["components"]["object"][0])
+    learned = {name: old[name][:1] for name in ("levels", "usage", "modes")}
+    return repack(block, shift=shift, **learned, **alone)
 
 
-def enrol(state: State, sensor: Sensor, motion: Motion, busy: set[str]) -> State:
+def _alone(mean: Floats, root: Floats, number: int) -> dict[str, Any]:
+    components = np.array([(0.0, TARGET, number, -1, 0, -1)], COMPONENT)
+    return {"means": mean[None], "roots": root[None], "pending": 0.0, "components": components}
+
+
+def leader(block: Floats) -> tuple[Floats, Floats]:
+    """The mean of the leading hypothesis, and the root of its whole covariance."""
+    memory = unpack(block)
+    pending = SCALES[memory["levels"][0, memory["ladders"]], None] * memory["pending"][0]
+    root = (
+        triangular(np.hstack([memory["roots"][0], pending]))
+        if pending.any()
+        else memory["roots"][0]
+    )
+    return memory["means"][0].copy(), root.copy()
+
+
+def enrol(state: State, sensor: Sensor, detects: bool, motion: Motion, busy: set[str]) -> State:
     """The state with a channel for `sensor`, which inherits what was learned under its name.
 
     Past MOST_SENSORS names, a new one replaces the longest unheard that is not `busy`.
     """
     names, channels, old = list(state.sensors), dict(state.channels), unpack(state.memory)
-    count = min(len(names) + (sensor.name not in names), MOST_SENSORS)
-    scales, sensors = np.zeros((len(old["means"]), count), SCALE), np.zeros(count, SENSOR)
-    scales[:, : len(names)], sensors[: len(names)] = old["scales"], old["sensors"]
     if sensor.name in names:
         slot = names.index(sensor.name)
-    elif (slot := len(names)) < MOST_SENSORS:
-        names.append(sensor.name)
-    else:
+    elif (slot := len(names)) == MOST_SENSORS:
         if not (idle := [slot for slot, name in enumerate(names) if name not in busy]):
             raise ValueError(f"a step takes at most {MOST_SENSORS} different sensors")
-        slot = max(idle, key=lambda slot: sensors["silence"][slot])
+        slot = min(idle, key=lambda slot: old["sensors"]["heard"][slot])
         channels.pop(names[slot], None)
-        names[slot], sensors[slot] = sensor.name, np.zeros((), SENSOR)
+    channel = channels[sensor.name] = Channel(sensor, slot, motion, detects)
+    count, latest = max(len(names), slot + 1), list(state.latest)
+    sensors, roles = np.zeros(count, SENSOR), np.zeros((count, len(motion.states)), np.int64)
+    modes, components = np.zeros((len(old["means"]), count), MODE), old["components"].copy()
+    sensors[: len(names)], roles[: len(names)] = old["sensors"], old["roles"]
+    modes[:, : len(names)] = old["modes"]
+    rows, long = _REFLECTIONS if sensor.reads_long else (0.0, 0.0)
+    if sensor.name not in names:
+        names[slot : slot + 1], latest[slot : slot + 1] = [sensor.name], [NOTHING]
+        sensors[slot] = newcomer(old["priors"], long)
+        sensors["width"][slot] *= np.hypot(1.0, channel.lasting[1:].max())
+        components["weight"][components["seen_by"] == slot] = -np.inf
     if sensor.name not in state.sensors or sensor.trusted:
-        scales[:, slot] = (1.0, FIRST_DOF)
-    if sensor.name not in state.sensors and sensor.reads_long:
-        sensors["sure"][slot] = sensors["draft"][slot] = reading_long()
-    sensors["trusted"][slot] = sensor.trusted
-    sensors["exclusive"][slot] = getattr(sensor, "exclusive", False)
-    channel = channels[sensor.name] = Channel(sensor, slot, motion)
+        modes[:, slot] = (1.0, 0.0, 1.0, rows, rows - long, 0.0, 0.0, 0.0)
+    own, roles[slot] = sensors[slot], channel.roles
+    own["lasting"] = channel.lasting[1:].max() ** 2
+    own["trusted"], own["detects"] = sensor.trusted, detects
+    own["exclusive"] = getattr(sensor, "exclusive", False)
     periods = state.periods
     if isinstance(sensor, Heading):  # what it reads is an angle, whatever the motion says
         periods = np.maximum(turns(motion.states, channel.names), 0 if periods is None else periods)
-    kept = {name: old[name] for name in ("means", "roots", "marks", "shift")}
-    memory = pack(scales=scales, sensors=sensors, **kept)
-    return state._replace(memory=memory, sensors=tuple(names), channels=channels, periods=periods)
+    return state._replace(
+        memory=repack(
+            state.memory, sensors=sensors, roles=roles, modes=modes, components=components
+        ),
+        latest=tuple(latest),
+        sensors=tuple(names),
+        channels=channels,
+        periods=periods,
+    )
+
+
+def newcomer(priors: Any, long: float = 0.0) -> Any:
+    """The record of a sensor that has given so many outliers that read `long`."""
+    sensor = np.zeros((), SENSOR)
+    sensor["width"], sensor["resolution"] = priors["width"], np.inf
+    sensor["heard"] = sensor["fused"] = -np.inf
+    sensor["outliers"] = sensor["lead"] = long
+    return sensor

@@ -1,31 +1,28 @@
-"""Whether the track can be trusted."""
+"""Whether the track can be trusted, and what each sensor is doing."""
 
 from __future__ import annotations
 
 from enum import StrEnum
 
-from kalmansac._jit import kernel
-
-_LOST_AFTER = 10
-
 
 class Status(StrEnum):
-    """Whether the track can be trusted."""
+    """Whether the position can be trusted."""
 
-    TRACKING = "tracking"  #: rows were accepted
-    COASTING = "coasting"  #: there was no data
-    REJECTING = "rejecting"  #: there was data, and none was accepted
-    LOST = "lost"  #: none was accepted in the last ten steps with data
+    TRACKING = "tracking"  #: rows that say where the target is were accepted
+    COASTING = "coasting"  #: there were none
+    REJECTING = "rejecting"  #: there were some, and none was accepted
+    LOST = "lost"  #: none was accepted in the last ten readings
     STARTING = "starting"  #: no prior and no fix yet
 
 
-STATUSES = tuple(Status)
+STATUSES = tuple(Status)  # in the order of the kernel's codes
 
 
-@kernel
-def standing(rejections: int, usable: int, accepted: int) -> tuple[int, int]:
-    """After one more step: the run of steps that rejected all, and the place in STATUSES."""
-    if accepted:
-        return 0, 0
-    rejections += usable > 0
-    return rejections, 3 if rejections >= _LOST_AFTER else 2 if usable else 1
+class Mode(StrEnum):
+    """A sensor's likeliest mode."""
+
+    HEALTHY = "healthy"
+    NOISY = "noisy"  #: its noise is over twice the stated deviation
+    BLIND = "blind"  #: none of its rows is the target's
+    STUCK = "stuck"  #: it repeats a stale value
+    FAILED = "failed"  #: it has been blind for ten readings

@@ -11,15 +11,18 @@ import numpy as np
 from kalmansac._arena import Arena, rewind
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import uncounted_entry
-from kalmansac.filter.channels import Rows, most_rows
+from kalmansac.filter.bounding import mixture_bound
+from kalmansac.filter.channels import Channel, Rows, most_rows
+from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import overflow
 from kalmansac.filter.kernel.memory import open_memory
-from kalmansac.filter.kernel.step import next_seed, step
-from kalmansac.filter.status import STATUSES, Status, standing
+from kalmansac.filter.kernel.step import step
+from kalmansac.filter.lasting import consider, open_table, with_room
+from kalmansac.filter.status import STATUSES, Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion.base import Transition
-from kalmansac.sensors import Sensor
+from kalmansac.sensors import Reading, Sensor
 
 LONG = 20_000  # rows: a shorter log is not worth compiling the loop for
 _CHUNK = 8192  # steps
@@ -28,34 +31,46 @@ _CHUNK = 8192  # steps
 class _Course(NamedTuple):
     """One entry for each step."""
 
+    t: Floats
+    gaps: Floats
     moves: Ints  # which of the distinct transitions leads to it
     ends: Ints  # of its rows
     x: Floats
     P: Floats
+    bound: Floats
     status: Ints
-    resets: Ints
+    jumps: Ints
 
 
 def sweep(
-    kf: KalmanSAC, sensor: Sensor, t: Floats, z: Floats, progress: Callable[[int], Any]
+    kf: KalmanSAC,
+    sensor: Sensor,
+    t: Floats,
+    z: Floats,
+    progress: Callable[[int], Any],
+    std: Floats | None = None,
 ) -> Track:
-    """`t` is sorted, with a time for each row of `z`. The sensor must need nothing but z."""
+    """`t` is sorted, with a time for each row of `z` and `std`. The sensor needs nothing else."""
     edges = np.append(np.flatnonzero(np.diff(t, prepend=-np.inf)), len(t))
     times, most = t[edges[:-1]], most_rows(z.size // len(z), len(kf.motion.states))
     plain = kf.motion.linear and np.diff(edges).max() <= most
-    early, rows = [], None
-    for k, time in enumerate(times):  # until the filter has started
-        reading = sensor.reading(time, z[edges[k] : edges[k + 1]])
-        early.append(kf.step(reading))
+
+    def reading(time: float, rows: slice) -> Reading:
+        return sensor.reading(time, z[rows], std=None if std is None else std[rows])
+
+    early: list[Estimate] = []
+    ready = False
+    while len(early) < len(times) and not ready:  # until the filter has started
+        k = len(early)
+        early.append(kf.step(reading(times[k], slice(*edges[k : k + 2]))))
         progress(1)
-        if plain and early[-1].status is not Status.STARTING and (rows := kf._plain_rows(reading)):
-            break
+        channel, started = kf._state.channels[sensor.name], early[-1].status is not Status.STARTING
+        ready = plain and started and kf._takes_plain_rows(channel) and channel.H is not None
     pieces = [Track.gather(kf.motion, iter(early))]
     for first in range(len(early), len(times), _CHUNK):
-        assert rows is not None
         own = edges[first : first + _CHUNK + 1]
-        rows = rows._replace(z=z[None, own[0] : own[-1]].copy())
-        piece = _chunk(kf, rows, times[first : first + _CHUNK], own[1:] - own[0])
+        rows = channel.rows(channel.check(reading(0.0, slice(own[0], own[-1]))))
+        piece = _chunk(kf, channel, rows, times[first : first + _CHUNK], own[1:] - own[0])
         pieces.append(replace(piece, steps=piece.steps + first))
         progress(len(piece))
     arrays = [name for name, value in vars(pieces[0]).items() if isinstance(value, np.ndarray)]
@@ -63,74 +78,80 @@ def sweep(
     return replace(pieces[0], **joined)
 
 
-def _chunk(kf: KalmanSAC, rows: Rows, times: Floats, ends: Ints) -> Track:
+def _chunk(kf: KalmanSAC, channel: Channel, rows: Rows, times: Floats, ends: Ints) -> Track:
     state, n, count = kf._state, len(kf.motion.states), len(times)
-    gaps, kinds = np.unique(np.diff(times, prepend=state.t or 0.0), return_inverse=True)
-    each = [kf._move(state, gap) for gap in gaps.tolist()]
+    gaps = np.diff(times, prepend=state.t or 0.0)
+    distinct, kinds = np.unique(gaps, return_inverse=True)
+    each = [kf._move(state, gap) for gap in distinct.tolist()]
     moves = Transition(*map(np.concatenate, zip(*each, strict=True)))
-    counts = np.empty((2, count), np.int64)
-    course = _Course(kinds, ends, np.empty((count, n)), np.empty((count, n, n)), *counts)
+    x, P, counts = np.empty((count, n)), np.empty((count, n, n)), np.empty((2, count), np.int64)
+    course = _Course(times, gaps, kinds, ends, x, P, np.full(count, np.nan), *counts)
     inliers, distances = np.empty(ends[-1], bool), np.empty(ends[-1])
-    counters, size = (state.seed, state.rejections, state.resets), 2**15 + 2 * len(state.memory)
+    size, previous = 2**16 + 2 * len(state.memory), state.latest[rows.slot]
     while True:
-        block, rules = np.append(state.memory, np.zeros(size)), (state.without, state.max_trials)
+        block = np.append(state.memory, np.zeros(size))
+        table = with_room(state.lasting, n, len(state.sensors), rows.z.shape[2])
         try:
-            done, length, (seed, rejections, resets) = _steps(
-                np.empty(size), block, moves, rows, rules, counters, course, inliers, distances
-            )
+            done, length, first, last, lasts = _steps(
+                np.empty(size), block, table, state.lasting is not None, channel.lasting, moves,
+                rows, previous, state.seed, state.plane, course, inliers,
+                distances,
+            )  # fmt: skip
             break
         except MemoryError:
             size *= 4
     if done < count:
         raise overflow(times[done])
-    status = np.array(STATUSES, object)[course.status]
+    status, resets = np.array(STATUSES, object)[course.status], state.resets + course.jumps.cumsum()
+    latest = list(state.latest)
+    latest[rows.slot] = rows.z[:, first:last].copy() if last else previous
     kf._state = state._replace(
         t=float(times[-1]),
         memory=block[:length].copy(),
         status=status[-1],
-        seed=seed,
-        steps=state.steps + count,
-        resets=resets,
-        rejections=rejections,
+        resets=int(resets[-1]),
+        latest=tuple(latest),
+        lasting=table if lasts else None,
     )
     steps = np.repeat(np.arange(count), np.diff(ends, prepend=0))
     return Track(
-        kf.motion.states,
-        times,
-        course.x,
-        course.P,
-        status,
-        course.resets,
-        inliers,
-        distances,
-        steps,
+        kf.motion.states, times, x, P, status, resets, inliers, distances, steps, course.bound
     )
 
 
 @uncounted_entry
 def _steps(
-    words: Floats, block: Floats, moves: Transition, rows: Rows, rules: tuple[int, int],
-    counters: tuple[int, int, int], course: _Course, inliers: Mask, distances: Floats,
-) -> tuple[int, int, tuple[int, int, int]]:  # fmt: skip
-    """The steps done before any overflow, the length of the memory in `block`, and the counters."""
-    (seed, rejections, resets), (z, H, std, favour, slots) = counters, rows
-    first, length, spare = 0, 0, Arena(words[1:2], words[:1].view(np.int64))
+    words: Floats, block: Floats, table: Floats, lasts: bool, stated: Floats, moves: Transition,
+    rows: Rows, previous: Floats, seed: int, plane: Floats, course: _Course, inliers: Mask,
+    distances: Floats,
+) -> tuple[int, int, int, int, bool]:  # fmt: skip
+    """The steps done before any overflow, the memory's length, the last rows used, and `lasts`."""
+    z, H, stds, favour, _, slot = rows
+    first, length, used, spare = 0, 0, (0, 0), Arena(words[1:2], words[:1].view(np.int64))
     for k, last in enumerate(course.ends):
         m, own = course.moves[k], z[0][first:last].reshape((1, last - first, z.shape[2]))
-        usable, accepted, _, _, jumped, _, finite, _, start, end = step(
-            words, block, moves.F[m : m + 1], moves.drift[m : m + 1], moves.noise[m : m + 1],
-            own, H, std, favour, slots, course.x[:0], seed, rules[0], rules[1],
-            course.x[k], course.P[k], inliers[first:last],
+        F, std = moves.F[m : m + 1], stds[first:last] if len(stds) > 1 else stds
+        t, x, P, verdicts = course.t[k], course.x[k], course.P[k], inliers[first:last]
+        usable, _, course.status[k], _, _, course.jumps[k], now, finite, _, start, end = step(
+            words, block, F, moves.drift[m : m + 1], moves.noise[m : m + 1], own, H, std, favour,
+            own, previous, course.x[:0], slot, t, seed, x, P, verdicts,
         )  # fmt: skip
         if not finite:
-            return k, length, counters
-        length = end - start
+            return k, length, 0, 0, lasts
+        length, lasts = end - start, lasts or now
         for i in range(length):
             block[i] = words[start + i]
+        if lasts:
+            dt = course.gaps[k]
+            consider(words, table, block, F, dt, t, own, H, std, x[:0], stated, slot, verdicts, P)
         rewind(spare, 0)
         for i, distance in enumerate(open_memory(spare, block).distances):
             distances[first + i] = distance
-        first, seed, resets = last, next_seed(seed), resets + jumped
-        rejections, course.status[k] = standing(rejections, usable, accepted)
-        course.resets[k] = resets
-    return len(course.ends), length, (seed, rejections, resets)
+        rewind(spare, 0)
+        if len(plane):
+            extra = open_table(Arena(table, spare.used)).covariance
+            course.bound[k] = mixture_bound(words, block, x, extra, plane)
+        if usable:
+            previous, used = own, (first, last)
+        first = last
+    return len(course.ends), length, used[0], used[1], lasts

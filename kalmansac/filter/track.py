@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,10 +13,14 @@ from numpy.typing import NDArray
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.smoothing import smooth
+from kalmansac.filter.state import horizontal
 from kalmansac.motion import Motion
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_FIELDS = attrgetter("t", "x", "P", "status", "resets", "inliers", "distances", "bound")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,14 +36,18 @@ class Track:
     inliers: Mask  #: for every row of every step, in order
     distances: Floats  #: for the same rows, as in `Estimate.distances`
     steps: Ints  #: the step to which each of those rows belongs
+    bound: Floats  #: (steps,), as in `Estimate.bound`
 
+    _plane: tuple[int, ...] = ()
     _estimates: Sequence[Estimate] = ()  # what `smooth` needs
 
     @classmethod
     def gather(cls, motion: Motion, estimates: Iterable[Estimate]) -> Track:
         """From a filter's successive estimates. Given as a list, they are kept for `smooth`."""
-        kept = [(e.t, e.x, e.P, e.status, e.resets, e.inliers, e.distances) for e in estimates]
-        t, x, P, status, resets, inliers, distances = zip(*kept, strict=True) if kept else [()] * 7
+        kept = list(map(_FIELDS, estimates))
+        t, x, P, status, resets, inliers, distances, bound = (
+            zip(*kept, strict=True) if kept else [()] * 8
+        )
         n = len(motion.states)
         return cls(
             motion.states,
@@ -50,6 +59,8 @@ class Track:
             np.concatenate([np.zeros(0, bool), *inliers]),
             np.concatenate([np.zeros(0), *distances]),
             np.repeat(np.arange(len(t)), [len(rows) for rows in inliers]),
+            np.array(bound, dtype=float),
+            tuple(horizontal(motion)),
             estimates if isinstance(estimates, list) else (),
         )
 
@@ -73,7 +84,10 @@ class Track:
         return np.sqrt(self.P.diagonal(axis1=1, axis2=2))
 
     def to_frame(self) -> pd.DataFrame:
-        """A table with a row for each step: states, their deviations, status and counts."""
+        """A table with a row for each step: states, their deviations, status and counts.
+
+        With two positions or more, it has the first two's `correlation`, and the `bound`.
+        """
         import pandas as pd
 
         outliers = ~self.inliers & ~np.isnan(self.distances)
@@ -82,12 +96,20 @@ class Track:
                 "time": self.t,
                 **dict(zip(self.states, self.x.T, strict=True)),
                 **{f"std_{name}": std for name, std in zip(self.states, self.std.T, strict=True)},
+                **self._ellipse(),
                 "status": self.status.astype(str),
                 "inliers": np.bincount(self.steps[self.inliers], minlength=len(self)),
                 "outliers": np.bincount(self.steps[outliers], minlength=len(self)),
                 "resets": self.resets,
             }
         )
+
+    def _ellipse(self) -> dict[str, Floats]:
+        if not self._plane:
+            return {}
+        both = self.std[:, self._plane].prod(axis=1)
+        correlation = self.P[:, self._plane[0], self._plane[1]] / np.where(both > 0, both, np.inf)
+        return {"correlation": correlation, "bound": self.bound}
 
     def __repr__(self) -> str:
         return f"Track({len(self)} steps of {self.states}, {self.inliers.sum()} inliers)"

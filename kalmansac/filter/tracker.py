@@ -22,16 +22,17 @@ from kalmansac._arrays import (
     timestamp,
 )
 from kalmansac.filter import angles, checkpoint, locating, starting
-from kalmansac.filter.channels import Part, Rows, check_size
+from kalmansac.filter.channels import Channel, Part, check_size
 from kalmansac.filter.estimate import Estimate
-from kalmansac.filter.fusing import fuse, overflow
-from kalmansac.filter.kernel.mechanisms import JUMPS, SWERVES
+from kalmansac.filter.fusing import NO_KEYS, Result, follow, fuse, overflow, recall
 from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.kernel.priors import Budget, Priors
 from kalmansac.filter.nonlinear import fuse_nonlinear
 from kalmansac.filter.stacking import stack
-from kalmansac.filter.state import Lookout, State, blank, enrol, follow, restart
+from kalmansac.filter.state import State, blank, enrol, horizontal, restart
 from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
+from kalmansac.filter.turns import Stage, Turns
 from kalmansac.motion.base import Control, Motion, Transition
 from kalmansac.sensors import Reading, Sensor
 
@@ -45,7 +46,8 @@ class KalmanSAC:
 
     `P0` is a covariance, its diagonal or one variance. States without a finite one start from the
     first consensus. Without `t0`, `x0` holds at the first message. `rng` is a seed or a Generator.
-    `reacquire=False` forbids jumps, and `max_trials` caps the samples tried on each linearisation.
+    `reacquire=False` forbids jumps and keeps the process noise as stated. `max_trials` caps the
+    samples tried on each linearisation of a sensor's reading.
     """
 
     def __init__(
@@ -73,25 +75,24 @@ class KalmanSAC:
         root = _root("P0", np.inf if P0 is None else P0, n)
         unknown = _unknown_states(motion, root)
         self._motion = motion
+        budget = Budget(trials=min(int(max_trials or Budget().trials), Budget().trials))
+        memory = blank(motion, mean, root, Priors() if reacquire else Priors().steadfast(), budget)
         self._state = State(
             t=None if t0 is None else timestamp("t0", t0),
-            memory=blank(mean, root)
-            if unknown
-            else angles.split_unknown(blank(mean, root), motion),
+            memory=memory if unknown else angles.split_unknown(memory, motion),
             status=Status.STARTING if unknown else Status.COASTING,
             control=np.zeros(motion.inputs),
-            seed=seed_of(rng),
-            steps=0,
             resets=0,
-            rejections=0,
+            latest=(),
+            lasting=None,
+            seed=seed_of(rng),
+            plane=np.eye(n)[horizontal(motion)],
             placed=len(unknown) < n,
             unknown=unknown,
-            without=0 if reacquire else JUMPS | SWERVES,
-            max_trials=min(int(max_trials or 2**60), 2**60),
             sensors=(),
             channels={},
             periods=angles.periods(motion),
-            lookout=Lookout(),
+            backlog=(),
         )
         self._last_move: tuple[float, Floats, Transition] | None = None
         self._still = Transition(np.eye(n)[None], np.zeros((1, n)), np.zeros((1, n, n)))
@@ -118,11 +119,13 @@ class KalmanSAC:
             type(reading) is Reading
             and state.t is not None
             and (t := reading.t) > state.t
-            and (rows := self._plain_rows(reading))
+            and (channel := state.channels.get(reading.sensor.name))
+            and self._takes_plain_rows(channel)
+            and (rows := channel.plain_rows(reading))
         ):
-            result = fuse(state, move := self._move(state, t - state.t), rows)
+            result = fuse(state, t, move := self._move(state, t - state.t), rows)
             if result.findings.finite:
-                self._state = state = follow(state, t, state.control, result, True)
+                self._state = state = follow(state, t, move, rows, result)
                 return Estimate(state, (reading,), move, result)
         self._state, estimate = self._advance(state, _common_time(messages), messages)
         return estimate
@@ -146,18 +149,24 @@ class KalmanSAC:
         mean = shaped("x", finite("x", x), (n,))
         shift = mean - unpack(state.memory)["means"][0]
         memory = restart(state.memory, mean, root := _root("P", P, n), shift)
+        whole = unpack(memory)
+        whole["sensors"]["misses"] = whole["modes"]["blind"] = whole["modes"]["stuck"] = 0
         self._state = state._replace(
             memory=angles.split_unknown(memory, self._motion),
+            lasting=None,
             placed=True,
             unknown=_unknown_states(self._motion, root),
             status=Status.COASTING,
             resets=state.resets + 1,
-            rejections=0,
         )
 
     def restart_clock(self, t: float) -> None:
         """Keep the track, but take the last step to have been at `t`, which may be earlier."""
-        self._state = self._state._replace(t=timestamp("t", t), lookout=Lookout())
+        state, t = self._state, timestamp("t", t)
+        sensors = unpack(memory := state.memory.copy())["sensors"]
+        for name in "heard", "fused":
+            sensors[name] += t - (state.t or 0.0)
+        self._state = state._replace(t=t, memory=memory, backlog=())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, from which `load` continues bit for bit. It replaces `path` whole."""
@@ -171,14 +180,10 @@ class KalmanSAC:
         kf._state = state
         return kf
 
-    def _plain_rows(self, reading: Reading) -> Rows | None:
+    def _takes_plain_rows(self, channel: Channel) -> bool:
         state = self._state
-        channel = state.channels.get(reading.sensor.name)
-        if channel is None or state.periods is not None:
-            return None
-        if state.unknown and not state.unknown.keys().isdisjoint(channel.names):
-            return None
-        return channel.plain_rows(reading)
+        known = not state.unknown or state.unknown.keys().isdisjoint(channel.names)
+        return known and state.periods is None and channel.detects
 
     @np.errstate(all="ignore")  # wild rows are skipped, and an overflow of the state is reported
     def _advance(
@@ -187,55 +192,86 @@ class KalmanSAC:
         dt = 0.0 if state.t is None else t - state.t
         if dt < 0:
             raise ValueError(f"time {t} is earlier than the last step's, {state.t}")
-        control, readings, parts, linear = state.control, [], [], True
-        for message in messages:
-            if isinstance(message, Control):
-                control = shaped("u", message.u, control.shape)
-                continue
-            sensor = message.sensor
-            channel = state.channels.get(sensor.name)
-            if channel is None or (channel.sensor is not sensor and channel.sensor != sensor):
-                state = enrol(state, sensor, self._motion, _names_in_use(messages))
-                channel = state.channels[sensor.name]
-            readings.append(message)
-            parts.append(channel.check(message))
-            linear &= channel.linear
-
-        check_size(parts, len(self._motion.states))
+        controls = [m.u for m in messages if isinstance(m, Control)]
+        control = [state.control, *(shaped("u", u, state.control.shape) for u in controls)][-1]
+        readings = tuple(m for m in messages if isinstance(m, Reading))
+        state, parts = self._check(state, readings)
         move = self._move(state, dt) if state.placed and dt else self._still
-        if not linear:
-            state = state._replace(lookout=locating.remember(state.lookout, parts, t))
-        link, replaced = move if state.placed else None, False
+        if not all(part.channel.linear for part in parts):
+            state = state._replace(backlog=locating.remember(state.backlog, parts, t))
+        link, replaced, status = move if state.placed else None, False, state.status
         if state.unknown and any(
             not state.unknown.keys().isdisjoint(p.channel.names) for p in parts
         ):
-            state, parts, replaced = self._place(state, parts, move)
+            state, parts, replaced = self._place(state, t, parts, move)
             move = self._still if replaced else move
-        if linear:
-            rows = stack(parts, self._still.drift)
-            result = fuse(state, move, rows)
+
+        # Sensors are independent given the state, so they take their turns.
+        stages = []
+        for slot in dict.fromkeys(part.channel.slot for part in parts) or [-1]:
+            own = [part for part in parts if part.channel.slot == slot]
+            state, result = self._correct(state, t, move, own)
+            status = state.status if result.findings.usable else status
+            stages.append(Stage(result, slot))
+            move = self._still
+        if replaced:  # by the leader alone, from which all now descend
+            origins = unpack(stages[0].result.memory)["components"]["origin"]
+            np.minimum(origins, 0, out=origins)
+        if any(stage.result.findings.usable for stage in stages) or (controls and not readings):
+            state = state._replace(status=status)
+        if controls:
+            state = state._replace(control=control)
+        if len(stages) == 1:
+            return state, Estimate(state, readings, link, result)
+        slots = np.repeat([part.channel.slot for part in parts], [len(part.z) for part in parts])
+        turns = Turns(tuple(stages), slots)
+        return state, Estimate(state, readings, link, turns.result(), turns)
+
+    def _check(self, state: State, readings: Sequence[Reading]) -> tuple[State, list[Part]]:
+        """The state with a channel for each reading's sensor, and the readings as checked."""
+        channelled = {r.sensor.name for r in readings if not r.sensor.detects(r)}
+        for reading in readings:
+            sensor, channel = reading.sensor, state.channels.get(reading.sensor.name)
+            detects = sensor.name not in channelled
+            known = channel is not None and (channel.sensor is sensor or channel.sensor == sensor)
+            if not (known and channel and channel.detects == detects):
+                state = enrol(state, sensor, detects, self._motion, _names_in_use(readings))
+        parts = [state.channels[reading.sensor.name].check(reading) for reading in readings]
+        check_size(parts, len(self._motion.states))
+        return state, parts
+
+    def _correct(
+        self, state: State, t: float, move: Transition, parts: list[Part]
+    ) -> tuple[State, Result]:
+        """Move, and take the parts of one sensor, if there are any."""
+        keys = parts[0].channel.identify(parts) if parts else NO_KEYS
+        if len(keys):
+            odds = recall(state, parts[0].channel.slot, keys)
+            ends = itertools.accumulate(len(part.z) for part in parts)
+            parts = [
+                part._replace(history=odds[end - len(part.z) : end])
+                for part, end in zip(parts, ends, strict=True)
+            ]
+        if not parts or parts[0].channel.linear:
+            result = fuse(state, t, move, rows := stack(parts, self._still.drift))
         else:
-            state, result = fuse_nonlinear(state, self._motion, move, parts)
+            rows, result = fuse_nonlinear(state, self._motion, t, move, parts)
         if not result.findings.finite:
             raise overflow(t)
-        if replaced:  # by the leader alone, from which all now descend
-            origins = unpack(result.memory)["marks"]["origin"]
-            np.minimum(origins, 0, out=origins)
         if state.periods is not None:
             angles.rewind(result, state.periods)
             if result.findings.jumped:
-                observed = {name for part in parts for name in part.channel.names}
-                result = result._replace(
-                    memory=angles.doubt_after_jump(result.memory, self._motion, observed)
+                memory = angles.doubt_after_jump(
+                    result.memory, self._motion, parts[0].channel.names
                 )
-        state = follow(state, t, control, result, bool(readings) or not messages)
-        return state, Estimate(state, tuple(readings), link, result)
+                result = result._replace(memory=memory)
+        return follow(state, t, move, rows, result, keys), result
 
     def _place(
-        self, state: State, parts: list[Part], move: Transition
+        self, state: State, t: float, parts: list[Part], move: Transition
     ) -> tuple[State, list[Part], bool]:
-        """As `starting.place`. A bank that it changes has already made the move."""
-        ahead = fuse(state, move, stack([], move.drift))
+        """As `starting.place`. A mixture that it changes has already made the move."""
+        ahead = fuse(state, t, move, stack([], move.drift))
         placed, parts, changed = starting.place(
             state._replace(memory=ahead.memory), self._motion, parts
         )
@@ -259,9 +295,9 @@ def batches(messages: Iterable[Message]) -> Iterable[tuple[Message, ...]]:
     return (tuple(batch) for _, batch in itertools.groupby(sorted(messages, key=_time), _time))
 
 
-def _names_in_use(messages: Sequence[Message]) -> set[str]:
+def _names_in_use(readings: Sequence[Reading]) -> set[str]:
     sensors: dict[str, Sensor] = {}
-    for sensor in (message.sensor for message in messages if isinstance(message, Reading)):
+    for sensor in (reading.sensor for reading in readings):
         if sensors.setdefault(sensor.name, sensor) != sensor:
             raise ValueError(f"two different sensors of one step are both named {sensor.name!r}")
     return set(sensors)

@@ -1,33 +1,30 @@
-"""Estimate process and sensor noise from a log, by maximum likelihood."""
+"""Estimate process and sensor noise from a log: what the filter learns of them, made the stated."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats
+from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.kernel.ladder import LEVELS
+from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.tracker import KalmanSAC, Message, batches
 from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading
 
 # A longer log is judged on this many evenly spaced stretches, so tuning takes bounded time.
-STRETCHES, _STRETCH = 5, 240
-# The search moves by these factors in deviation, coarse to fine.
-_FACTORS = (10.0, 3.0, 1.6, 1.25)
-_MOST_MOVES = 6
-_FURTHEST = 1001.0
-# A receiver that smooths its own output looks almost noiseless, and likelihood alone would believe
-# it. Too little noise does more harm than too much, so each step pays this for each unit of log
-# deviation. Where the log does determine the noise, that raises it by a few per cent.
-_CAUTION_STD, _CAUTION_Q = 0.1, 0.02
-# Challengers are sized to the data, so they would make too little process noise look cheap.
-_RESET_COST = 15.0
-# A smaller gain in log likelihood is no reason to move.
-_WORTHWHILE = 0.5
+STRETCHES, _STRETCH = 3, 250
+_MOST_PASSES, _SETTLED = 5, 2.0  # passes end once no variance changes by this factor
+_RARE = 0.03  # the share of the time at the highest levels, which is left to the ladder
+_STEP = 3.0  # in variance, between the process noises whose likelihoods are compared
+_WORTHWHILE = 2.0  # a smaller gain in log likelihood is no reason to move
 
 
 class Tuning(NamedTuple):
@@ -40,55 +37,101 @@ class Tuning(NamedTuple):
 
 
 def tune(
-    motion: Motion, readings: Iterable[Message], *, q: bool = True, std: bool = True
+    motion: Motion,
+    readings: Iterable[Message],
+    *,
+    q: bool = True,
+    std: bool = True,
+    x0: ArrayLike | None = None,
+    P0: ArrayLike | None = None,
 ) -> Tuning:
     """Scale the process noise and each sensor's noise so that they best explain a log.
 
     The values given are the starting guess, which may be a hundred times off. `q=False` or
-    `std=False` keeps that one as it is.
+    `std=False` keeps that one as it is. `x0` and `P0` are the prior, as for `KalmanSAC`.
     """
     messages = list(readings)
     names = list(dict.fromkeys(m.sensor.name for m in messages if isinstance(m, Reading)))
-    factors, scales = likeliest(
-        lambda f: motion.scaled(f.prod()), int(q), [messages], names if std else []
+    prior = {} if x0 is None and P0 is None else {"x0": x0, "P0": P0}
+    factors, scales = estimate(
+        lambda f: motion.scaled(f.prod()), int(q), [messages], names if std else [], prior
     )
     q_factor, scales = float(factors.prod()), dict.fromkeys(names, 1.0) | scales
     return Tuning(motion.scaled(q_factor), _rescale(messages, scales), q_factor, scales)
 
 
-def likeliest(
+def estimate(
     motion: Callable[[Floats], Motion],
     noises: int,
     runs: Sequence[list[Message]],
     names: Sequence[str],
+    prior: Mapping[str, Any],
     progress: Callable[[], None] = lambda: None,
 ) -> tuple[Floats, dict[str, float]]:
-    """Factors for the variances of so many `noises` of a motion, and for the named deviations."""
-    stretches, steps = list[list[Message]](), 0
-    for run in runs:
-        for stretch in _sample(list(batches(_without_repeats(run))), -(-STRETCHES // len(runs))):
-            if steps < STRETCHES * _STRETCH:
-                stretches.append(stretch)
-                steps += len({m.t for m in stretch if isinstance(m, Reading)})
-    caution = np.array([_CAUTION_Q] * noises + [_CAUTION_STD / len(names) for _ in names])
+    """Factors for the variances of so many `noises` of a motion, and for the named deviations.
 
-    def split(logs: Floats) -> tuple[Floats, dict[str, float]]:
-        return np.exp(2 * logs[:noises]), dict(
-            zip(names, np.exp(logs[noises:]).tolist(), strict=True)
+    A `prior` holds at the start of the first run, so only that stretch is then used.
+    """
+    logs = [list(batches(_without_repeats(run))) for run in (runs[:1] if prior else runs)]
+    count, length = (1, STRETCHES * _STRETCH) if prior else (-(-STRETCHES // len(runs)), _STRETCH)
+    stretches = [stretch for steps in logs for stretch in _sample(steps, count, length)]
+    factors, scales = np.ones(noises), dict.fromkeys(names, 1.0)
+
+    def follow(factors: Floats) -> list[list[Estimate]]:
+        progress()
+        filters = (KalmanSAC(motion(factors), **prior) for _ in stretches)
+        return [
+            [kf.step(*batch) for batch in batches(_rescale(stretch, scales))]
+            for kf, stretch in zip(filters, stretches, strict=True)
+        ]
+
+    for _ in range(_MOST_PASSES if noises or names else 0):
+        tracks = [track for track in follow(factors) if track]
+        level, variances = _level(tracks) if noises else 1.0, _variances(tracks, scales)
+        factors = factors * level
+        scales = {name: scale * math.sqrt(variances[name]) for name, scale in scales.items()}
+        if all(1 / _SETTLED < change < _SETTLED for change in (level, *variances.values())):
+            break
+
+    def likelihood(factors: Floats) -> float:
+        # While the prior is vast, the density says only how vast it was made.
+        return math.fsum(
+            e.log_likelihood for track in follow(factors) for e in track[len(track[0].x) :]
         )
 
-    def likelihood(logs: Floats) -> float:
-        factors, scales = split(logs)
-        model = motion(factors)
-        total = sum(_log_likelihood(KalmanSAC(model), _rescale(part, scales)) for part in stretches)
-        progress()
-        return total + steps * float(caution @ logs)
+    # The rungs are a factor of ten apart, so likelihood settles the rest.
+    for way in np.eye(noises):
+        low, middle, high = (likelihood(factors * _STEP ** (k * way)) for k in (-1, 0, 1))
+        if (bend := 2 * middle - low - high) > _WORTHWHILE:
+            factors = factors * _STEP ** (np.clip((high - low) / (2 * bend), -1, 1) * way)
+        elif abs(high - low) > 2 * _WORTHWHILE:
+            factors = factors * _STEP ** (np.sign(high - low) * way)
+    return factors, scales
 
-    return split(_climb(likelihood, len(caution)))
+
+def _level(tracks: list[list[Estimate]]) -> float:
+    """The mean level of the motion's first ladder, with hindsight."""
+    memories = (unpack(e._state.memory) for track in tracks for e in track[::-50])
+    usage = sum((memory["usage"][0, memory["ladders"][0]] for memory in memories), 0 * LEVELS)
+    if not usage.any():
+        return 1.0
+    top = np.searchsorted(np.cumsum(usage), (1 - _RARE) * usage.sum())
+    return float(np.minimum(LEVELS, LEVELS[top]) @ usage / usage.sum())
+
+
+def _variances(tracks: list[list[Estimate]], scales: dict[str, float]) -> dict[str, float]:
+    """Each sensor's usual variance over its stated one, but no less than its rounding."""
+    seen: dict[str, list[float]] = {name: [] for name in scales}
+    for e in (e for track in tracks for e in track[len(track) // 4 :: 3]):
+        memory = unpack(e._state.memory)
+        for slot, name in enumerate(e._state.sensors):
+            rounding = min(memory["sensors"]["resolution"][slot] ** 2 / 12, 1.0)
+            seen.get(name, []).append(max(memory["modes"]["recent"][0, slot], rounding))
+    return {name: float(np.median(values or [1.0])) for name, values in seen.items()}
 
 
 def _without_repeats(messages: list[Message]) -> Iterator[Message]:
-    """A value that is frozen, held or logged twice would make any noise look too large."""
+    """A value that is frozen, held or logged twice says nothing of the noise."""
     last: dict[str, Floats] = {}
     for message in (message for batch in batches(messages) for message in batch):
         if isinstance(message, Reading):
@@ -98,61 +141,29 @@ def _without_repeats(messages: list[Message]) -> Iterator[Message]:
         yield message
 
 
-def _sample(steps: Sequence[tuple[Message, ...]], count: int) -> list[list[Message]]:
+def _sample(steps: Sequence[tuple[Message, ...]], count: int, length: int) -> list[list[Message]]:
     read = [k for k, step in enumerate(steps) if any(isinstance(m, Reading) for m in step)]
-    if len(read) <= count * _STRETCH:
-        return [[message for step in steps for message in step]]
+    if len(read) <= count * length:
+        return [[message for step in steps for message in step]] if steps else []
     stretches = []
-    for first in np.linspace(0, len(read) - _STRETCH, count).astype(int):
-        start, end = read[first], read[first + _STRETCH - 1] + 1
+    for first in np.linspace(0, len(read) - length, count).astype(int):
+        start, end = read[first] if first else 0, read[first + length - 1] + 1
         earlier = (m for k in reversed(range(start)) for m in reversed(steps[k]))
         in_force = itertools.islice((m for m in earlier if isinstance(m, Control)), 1)
         stretches.append([*in_force, *(message for step in steps[start:end] for message in step)])
     return stretches
 
 
-def _log_likelihood(kf: KalmanSAC, messages: list[Message]) -> float:
-    estimates = [kf.step(*batch) for batch in batches(messages)]
-    # While the prior is vast, the density says only how vast it was made.
-    total = math.fsum(e.log_likelihood for e in estimates[len(kf.motion.states) :])
-    return total - _RESET_COST * estimates[-1].resets if estimates else 0.0
-
-
 def _rescale(messages: list[Message], factors: dict[str, float]) -> list[Message]:
+    """The sensors keep their names, by which the filter knows them."""
     sensors, scaled = {}, []
     for message in messages:
         if isinstance(message, Reading) and message.sensor.name in factors:
             sensor, factor = message.sensor, factors[message.sensor.name]
             if sensor not in sensors:
-                sensors[sensor] = sensor.scaled(factor)
+                sensors[sensor] = replace(sensor.scaled(factor), name=sensor.name)
             std = None if message.std is None else message.std * factor
             R = None if message.R is None else message.R * factor**2
             message = message._replace(sensor=sensors[sensor], std=std, R=R)
         scaled.append(message)
     return scaled
-
-
-def _climb(height: Callable[[Floats], float], count: int) -> Floats:
-    """A compass search from zero. Verdicts flip, so the likelihood is too rough for gradients."""
-    directions = list(np.eye(count))
-    if len(directions) > 1:
-        directions.append(np.ones(count))  # all too large or too small together
-    point, known = np.zeros(count), dict[bytes, float]()
-
-    def at(candidate: Floats) -> float:
-        if np.abs(candidate).max() > math.log(_FURTHEST):
-            return -math.inf
-        key = (candidate.round(6) + 0.0).tobytes()
-        if key not in known:
-            known[key] = height(candidate)
-        return known[key]
-
-    for factor in _FACTORS if directions else ():
-        for _ in range(_MOST_MOVES):
-            before = point
-            for way, sign in itertools.product(directions, (1, -1)):
-                if at(candidate := point + sign * math.log(factor) * way) > at(point) + _WORTHWHILE:
-                    point = candidate
-            if point is before:
-                break
-    return point

@@ -16,7 +16,8 @@ def precompile() -> None:
     """Compile the filter, or load it from the cache, so that no later step has to."""
     # Starting from ranges runs the offline search as well as the step.
     anchors = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 8.0], [6.0, 8.0]])
-    KalmanSAC(RandomWalk(2, 1.0)).step(Range(0.1).reading(0.0, [5, 5, 5, 9], anchors=anchors))
+    log = [Range(0.1).reading(t, [5, 5, 5, 9], anchors=anchors) for t in (0.0, 1.0)]
+    KalmanSAC(RandomWalk(2, 1.0)).run(log)
 
 
 def is_compiled() -> bool:

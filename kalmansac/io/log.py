@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from kalmansac import sensors
 from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac._calculus import wrap
 from kalmansac.filter.track import Track
+from kalmansac.io.accuracy import stated_std
 from kalmansac.io.frames import Frame, Map
 from kalmansac.io.names import OBJECTS
 from kalmansac.io.table import Table
@@ -41,6 +43,8 @@ _FIX = ("latitude", "longitude", "height?")
 # The map's origin comes from this many fixes at the start, so later ones cannot change it.
 _FIRST_FIXES = 15
 _MOST_OBJECTS = 10_000
+_CHANNELS = ("anchor", "anchor_id", "landmark", "landmark_id", "sat", "satellite", "prn", "svid")
+_DEGREE = 111_000.0  # metres
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,9 @@ class Log:
     arguments: dict[str, NDArray[Any]]  # of `reading`, with an entry for each row
     geodetic: bool = False  # whether z is latitude, longitude and perhaps height
     frame: Frame | None = None  # in which it is metres instead
+    std: Floats | None = None  # (rows, d), where rows state their own; NaN for those that do not
+    ids: NDArray[Any] | None = None  # of each row's anchor, landmark or satellite
+    grid: Floats = field(default_factory=lambda: np.zeros(1))  # to which each component is rounded
 
     @property
     def starts(self) -> Ints:
@@ -64,12 +71,18 @@ class Log:
         """One for each distinct time."""
         if not (starts := self.starts.tolist()):
             return []
+        optional = {"std": self.deviations(sensor), "ids": self.ids}
+        given = self.arguments | {key: v for key, v in optional.items() if v is not None}
         return [
             sensor.reading(
-                self.t[rows.start], self.z[rows], **{k: v[rows] for k, v in self.arguments.items()}
+                self.t[rows.start], self.z[rows], **{k: v[rows] for k, v in given.items()}
             )
             for rows in map(slice, starts, [*starts[1:], None])
         ]
+
+    def deviations(self, sensor: Sensor) -> Floats | None:
+        """Each row's own, or else the sensor's; None if no row has its own."""
+        return None if self.std is None else np.where(np.isnan(self.std), sensor.std, self.std)
 
     def describe(self, track: Track) -> pd.DataFrame:
         """A track of these readings as a table, in latitude and longitude if the log was."""
@@ -77,9 +90,9 @@ class Log:
 
     def take(self, rows: Ints | slice) -> Log:
         arguments = {key: values[rows] for key, values in self.arguments.items()}
-        return replace(
-            self, order=self.order[rows], t=self.t[rows], z=self.z[rows], arguments=arguments
-        )
+        by_row = {name: vars(self)[name] for name in ("order", "t", "z", "std", "ids")}
+        taken: Any = {name: values[rows] for name, values in by_row.items() if values is not None}
+        return replace(self, arguments=arguments, **taken)
 
     def map(self) -> Map:
         first = self.z[np.isfinite(self.z[:, :2]).all(axis=1), :2][:_FIRST_FIXES]
@@ -138,7 +151,18 @@ def read_objects(table: Table, kind: type[Sensor], by: str | None) -> dict[str, 
         logs = {key: whole.take(places[key]) for key in keys.unique()}
     for log in logs.values():
         log.z[_copies(log, twice[log.order])] = np.nan
-    return logs
+    return {key: replace(log, grid=_grid(log)) for key, log in logs.items()}
+
+
+def _grid(log: Log) -> Floats:
+    """The step to which each component is rounded, in the readings' units; or 0."""
+    grid = np.zeros(log.z.shape[1])
+    for a, values in enumerate(log.z.T):
+        steps = np.diff(np.unique(values[np.abs(values) < 1e30]))
+        if len(steps) and np.abs(wrap(steps, steps.min())).mean() < 0.1 * steps.min():
+            grid[a] = steps.min() * (len(steps) < len(values) / 2 or len(steps) > 20)
+    grid[:2] *= _DEGREE if log.geodetic else 1.0
+    return grid
 
 
 def _check_one_object(table: Table) -> None:
@@ -166,10 +190,15 @@ def _read_rows(table: Table, kind: type[Sensor]) -> Log:
                     table.text(name), bad, f"is not between -{limit} and {limit} degrees"
                 )
         z[(z[:, :2] == 0).all(axis=1)] = np.nan  # what receivers write when they have no fix
-    order = np.argsort(t, kind="stable")
-    log = Log(
-        table, order, t[order], z[order], {k: v[order] for k, v in arguments.items()}, geodetic
-    )
+    std = None
+    if "cn0" not in arguments:  # which gives the deviations, and more
+        std = stated_std(table.figures, z.shape[1], kind is sensors.Position, geodetic)
+    if std is not None:
+        z[np.isinf(std).all(axis=1)] = np.nan
+    channel = next((name for name in _CHANNELS if arguments and name in table), None)
+    ids = None if channel is None else arguments.get("systems", "") + table.text(channel).to_numpy()
+    log = Log(table, np.arange(len(t)), t, z, arguments, geodetic, None, std, ids)
+    log = log.take(np.argsort(t, kind="stable"))
     if not np.isfinite(log.z[:, :2]).all(axis=1).any() and (geodetic or not np.isfinite(z).any()):
         raise table.error("no row holds a reading")
     return log

@@ -9,6 +9,7 @@ import re
 from datetime import UTC, datetime, time
 from typing import Any, NamedTuple
 
+from kalmansac.io import accuracy
 from kalmansac.io.names import OBJECTS, SYNONYMS, per_second, plain
 from kalmansac.io.nmea import Receiver
 
@@ -62,6 +63,10 @@ class Decoder:
                 )
         usual = {_USUAL.get(name, name): value for name, value in named.items()} | named
         values = {name: _number(name, usual[name]) for name in _NUMBERS.intersection(usual)}
+        figures = {
+            n: v for n, v in named.items() if n in accuracy.NAMES and type(v) in (int, float)
+        }
+        values |= {name: _number(name, value) for name, value in figures.items()}
         return Row(self._seconds(clock, named[clock]), named[clock], key, values)
 
     def _seconds(self, name: str, value: Any) -> float:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import re
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from pynmeagps import NMEAReader
 
+from kalmansac.io.accuracy import UNMEASURED
+
 # Loggers wrap sentences in their own fields, so one is looked for anywhere in a line.
-FIX_SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GNS|GLL),[^*$\r\n]{0,200}(\*[0-9A-Fa-f]{2})?")
+FIX_SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GNS|GLL|GST),[^*$\r\n]{0,200}(\*[0-9A-Fa-f]{2})?")
+_FIGURES = {"quality": "fix_quality", "HDOP": "hdop", "sep": "geoid"}
+_FIGURES |= {"stdLong": "std_east", "stdLat": "std_north", "stdAlt": "std_up"}
+_UNMEASURED = set("NEMS")  # modes: no fix, dead reckoning, typed in, simulated
 _DAY, _EPOCH = 86_400, datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -20,12 +26,13 @@ class Fix(NamedTuple):
     latitude: float
     longitude: float
     height: float | None  # above sea level
+    figures: dict[str, float]  # what the receiver says of its error, and the geoid's height
 
     def as_row(self) -> dict[str, Any]:
         moment = _EPOCH + timedelta(self.day, self.second)
         time = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         place = {"latitude": self.latitude, "longitude": self.longitude, "height": self.height}
-        return {"time": time if self.dated else time[11:-1], **place}
+        return {"time": time if self.dated else time[11:-1], **place, **self.figures}
 
 
 class Receiver:
@@ -47,8 +54,13 @@ class Receiver:
         if last is None or second != last.second:
             done = self.flush()
             day = last.day + round((last.second - second) / _DAY) if last else 0
-            last = Fix(day, second, bool(last and last.dated), sentence.lat, sentence.lon, None)
+            last = Fix(day, second, bool(last and last.dated), math.nan, math.nan, None, {})
             self._expected, self._kinds, self._sent = self._kinds or self._expected, set(), False
+        if sentence.msgID != "GST" and math.isnan(last.latitude):
+            last = last._replace(latitude=sentence.lat, longitude=sentence.lon)
+        stated = {name: getattr(sentence, own, "") for own, name in _FIGURES.items()}
+        figures = {name: v for name, v in stated.items() if isinstance(v, float | int)}
+        last = last._replace(figures=last.figures | figures)
         if isinstance(today := getattr(sentence, "date", None), date):
             last = last._replace(day=(today - _EPOCH.date()).days, dated=True)
         if isinstance(height := getattr(sentence, "alt", None), float | int):
@@ -58,8 +70,10 @@ class Receiver:
         return done + self.flush() if self._kinds >= self._expected else done
 
     def flush(self) -> list[Fix]:
-        fixes, self._sent = [self._fix] if self._fix and not self._sent else [], True
-        return fixes
+        if self._sent or not self._fix or math.isnan(self._fix.latitude):
+            return []
+        self._sent = True
+        return [self._fix]
 
 
 def dated(fixes: list[Fix]) -> list[Fix]:
@@ -79,10 +93,9 @@ def _parse(line: bytes) -> Any:
         if not found[2]:
             raise ValueError("it has no checksum")
         sentence: Any = NMEAReader.parse(found[0][:-2] + found[0][-2:].upper())
-        fields = (sentence.time, sentence.lat, sentence.lon)
+        fields = [sentence.time] + ([] if found[1] == b"GST" else [sentence.lat, sentence.lon])
     except Exception as error:  # the parser has many kinds of its own
         raise ValueError(f"garbled NMEA: {error}") from None
-    void = getattr(sentence, "quality", 1) == 0 or getattr(sentence, "status", "A") == "V"
-    return (
-        None if void or "" in fields or set(getattr(sentence, "posMode", "")) == {"N"} else sentence
-    )
+    void = getattr(sentence, "quality", 1) in UNMEASURED or getattr(sentence, "status", "A") == "V"
+    modes = set(getattr(sentence, "posMode", ""))
+    return None if void or "" in fields or (modes and modes <= _UNMEASURED) else sentence

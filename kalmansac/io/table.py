@@ -76,6 +76,15 @@ class Table:
                 self._numbers[name] = cells.numbers(self.text(name), self._dialect.decimal)
         return self._numbers[name]
 
+    def figures(self, name: str) -> Floats | None:
+        """The numbers of an optional column; None if it is absent, ambiguous or holds text."""
+        try:
+            return self.numbers(name) if name in self else None
+        except LogError:
+            if name in self._dialect.columns:
+                raise
+            return None
+
     @cached_property
     def times(self) -> pd.Series:
         """As they are written, with the date if that has a column of its own."""

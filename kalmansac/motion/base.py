@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from kalmansac._arrays import Floats, finite, floats, frozen, shaped, timestamp
 
 _LARGEST_CONTROL = 1e25
+SCALE_ERROR = 0.1  # the deviation of a state for one, where it has no prior
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -60,6 +61,21 @@ class Motion(ABC):
     def first_stds(self) -> dict[str, float]:
         """Deviations about zero for states that must not start out vast, as they bend the path."""
         return {}
+
+    @property
+    def jumps(self) -> tuple[str, ...]:
+        """The states that a jump forgets, as far as the sensor that sees it reads them."""
+        return self.positions or self.states
+
+    @property
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        """The states, in groups that move independently and have noise of their own."""
+        return (self.states,)
+
+    @property
+    def ladders(self) -> tuple[tuple[str, ...], ...]:
+        """The states, in groups of whole axes whose process noise rises and falls together."""
+        return (self.states,)
 
     @abstractmethod
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
@@ -126,6 +142,18 @@ class Combined(Motion):
     @property
     def first_stds(self) -> dict[str, float]:
         return {name: std for part in self.parts for name, std in part.first_stds.items()}
+
+    @property
+    def jumps(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.jumps)
+
+    @property
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(axis for part in self.parts for axis in part.axes)
+
+    @property
+    def ladders(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(ladder for part in self.parts for ladder in part.ladders)
 
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         if len(self.parts) == 1:

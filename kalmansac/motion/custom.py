@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, covariance_root, finite, nested, shaped
-from kalmansac._calculus import check_precision, differentiate, turns
+from kalmansac._calculus import MOST_TURNS, check_precision, differentiate, turns, wrap
 from kalmansac.motion.base import Motion, Transition, state_names
 
 
@@ -62,6 +62,7 @@ class Nonlinear(Motion):
         else:
             root = vars(self)["_root"] * math.sqrt(dt)
         moved, F = np.array([f(x) for x in about]), np.array([jacobian(x) for x in about])
+        moved = wrap(moved, MOST_TURNS * turns(self.states, self.angles))
         return Transition.through(about, moved, F, np.tile(root, (len(about), 1, 1)))
 
     def scaled(self, factor: float) -> Self:

@@ -41,6 +41,19 @@ class _Kinematic(Motion):
     def positions(self) -> tuple[str, ...]:
         return self.states[: self.dims]
 
+    @property
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        if type(self).transition is not _Kinematic.transition:  # which may couple them
+            return super().axes
+        return tuple(self.states[axis :: self.dims] for axis in range(self.dims))
+
+    @property
+    def ladders(self) -> tuple[tuple[str, ...], ...]:
+        if len(self.axes) < 3:
+            return (self.states,)
+        *level, height = self.axes  # few things climb as they turn
+        return sum(level, ()), height
+
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         unit, powers, drift = self._series
         both = unit * dt**powers

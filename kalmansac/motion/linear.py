@@ -153,6 +153,10 @@ class Clock(Motion):
         )
         self._settle(states=(*(f"clock_{system}" for system in systems), "clock_drift"))
 
+    @property
+    def jumps(self) -> tuple[str, ...]:
+        return self.states[:-1]
+
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         n = len(self.states)
         F, noise = np.eye(n), np.zeros((n, n + 1))

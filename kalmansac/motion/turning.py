@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.motion.base import Motion, Transition, density
+from kalmansac.motion.base import SCALE_ERROR, Motion, Transition, density, state_names
 
 
 @dataclass(frozen=True)
@@ -71,23 +71,35 @@ class Wheeled(Motion):
 
     The heading is counter-clockwise from the x axis. `q` is the variance that the position gains
     in a unit of time, along the path and across it, and `q_turn` the heading's. For odometry with
-    a deviation s, sampled every dt, they are at least s^2 dt.
+    a deviation s, sampled every dt, they are at least s^2 dt. `scale` names one more state, for the
+    share by which the true speed exceeds the odometry's.
     """
 
     q: float
     q_turn: float
+    _: KW_ONLY
+    scale: str = ""
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
-        self._settle(states=("x", "y", "heading"), angles=("heading",), inputs=2)
+        states = state_names(("x", "y", "heading", *[self.scale] * bool(self.scale)))
+        self._settle(states=states, angles=("heading",), inputs=2)
+
+    @property
+    def first_stds(self) -> dict[str, float]:
+        return {self.scale: SCALE_ERROR} if self.scale else {}
 
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
-        speed, yaw_rate = u
+        (speed, yaw_rate), (views, n) = u, about.shape
         move = speed * dt * _chord(yaw_rate * dt)[0] * np.exp(1j * about[:, 2])
-        moved = about + np.column_stack([move.real, move.imag, np.full(len(about), yaw_rate * dt)])
-        F = np.tile(np.eye(3), (len(about), 1, 1))
+        F = np.tile(np.eye(n), (views, 1, 1))
+        if self.scale:
+            _set_pair(F[:, :, 3], move)
+            move = move * (1 + about[:, 3])
+        moved = about.copy()
+        moved[:, :3] += np.column_stack([move.real, move.imag, np.full(views, yaw_rate * dt)])
         _set_pair(F[:, :, 2], 1j * move)
-        noise, turn = np.zeros((len(about), 3, 4)), math.sqrt(self.q_turn * dt)
+        noise, turn = np.zeros((views, n, 4)), math.sqrt(self.q_turn * dt)
         noise[:, 0, 0] = noise[:, 1, 1] = math.sqrt(self.q * dt)
         _set_pair(noise[:, :, 2], 1j * move * turn / 2)
         _set_pair(noise[:, :, 3], 1j * move * turn / math.sqrt(12))

@@ -36,6 +36,8 @@ class Sensor(ABC):
 
     `std` is the deviation of a true reading: one value, or one for each component. `states`
     names the states observed, and `bias` one for each component that is added to its readings.
+    `lasting` is the deviation of the part of `std` that persists, for each of a reading's `ids`,
+    and its correlation time; left out, it is learned.
     The rows of a `trusted` sensor are never rejected or rescaled. The filter keeps what it learns
     of the sensor under `name`, which by default is made from its kind and settings; give one to
     tell two equal sensors apart.
@@ -46,6 +48,7 @@ class Sensor(ABC):
     _: KW_ONLY
     states: Sequence[str] | None = None
     bias: Sequence[str] = ()
+    lasting: tuple[ArrayLike, float] | None = None
     trusted: bool = False
     name: str = ""
 
@@ -70,6 +73,8 @@ class Sensor(ABC):
         for flag in ("trusted", "exclusive"):
             if (value := getattr(self, flag, False)) not in (True, False):
                 raise ValueError(f"{flag} must be true or false, got {value!r}")
+        if self.lasting is not None:
+            self._settle(lasting=_checked_lasting(self.lasting, std))
         self._settle(std=nested(std), bias=state_names(self.bias) if self.bias else ())
         if self.states is not None:
             self._settle(states=state_names(self.states))
@@ -100,13 +105,14 @@ class Sensor(ABC):
         *,
         std: ArrayLike | None = None,
         R: ArrayLike | None = None,
-        ids: ArrayLike | None = None,
+        ids: ArrayLike | Sequence[object] | None = None,
     ) -> Reading:
         """A copy of the rows `z`, of shape (rows, d), taken at time `t`.
 
         A flat `z` is one row, or many when d is 1. A component that is NaN, infinite or masked
         is missing. `std` or the covariance `R` replaces the sensor's noise, for all rows or for
-        each. `ids` are the caller's own labels for the rows, which the filter only hands back.
+        each. `ids` label the rows. For channels, such as anchors, they tell which are the same
+        from reading to reading; without them, a channel is known by its place.
         """
         if std is not None and R is not None:
             raise ValueError("give std or R, not both")
@@ -125,7 +131,8 @@ class Sensor(ABC):
     def scaled(self, factor: float) -> Self:
         """The same sensor with its deviation multiplied by `factor`."""
         name = "" if self.name == self._describe() else self.name
-        return replace(self, std=np.multiply(self.std, factor), name=name)  # type: ignore[call-arg]
+        lasting = self.lasting and (np.multiply(self.lasting[0], factor), self.lasting[1])
+        return replace(self, std=np.multiply(self.std, factor), lasting=lasting, name=name)  # type: ignore[call-arg]
 
     @abstractmethod
     def observed(self, motion: Motion) -> Names:
@@ -145,6 +152,25 @@ class Sensor(ABC):
     def expect(self, x: Floats, context: Any, names: Names) -> Floats:
         """The readings alone, for a sensor whose Jacobians are dear."""
         return self.predict(x, context, names)[0]
+
+    def detects(self, reading: Reading) -> bool:
+        """Whether the rows are detections, which all read the same thing and can show a ghost.
+
+        Otherwise they are channels, such as anchors or satellites, which share one state.
+        """
+        return reading.context is None
+
+    def identity(self, context: Floats) -> Floats:
+        """For each row that has no id, values by which its channel is known from time to time."""
+        return context
+
+    def read(self, names: Names, detects: bool) -> Names:
+        """Those of `names` of which its rows tell something."""
+        return names
+
+    def jumps(self, motion: Motion, read: Names) -> Names:
+        """The states that are forgotten when its rows show that the target has jumped."""
+        return tuple(name for name in read if name in motion.jumps)
 
     def is_linear(self, names: Names) -> bool:
         """Whether the readings are exactly the Jacobian times x."""
@@ -177,6 +203,19 @@ class Sensor(ABC):
         They are infinite for states of which the rows say nothing.
         """
         return widths
+
+
+def _checked_lasting(lasting: Any, whole: Floats) -> tuple[ArrayLike, float]:
+    if not (isinstance(lasting, tuple | list) and len(lasting) == 2):
+        raise ValueError(f"lasting must be (std, seconds), got {lasting!r}")
+    std, seconds = floats("lasting", lasting[0]), floats("lasting", lasting[1])
+    if std.ndim > 1 or (std.ndim and whole.ndim and std.shape != whole.shape):
+        raise ValueError(f"lasting has deviations of shape {std.shape}, and std has {whole.shape}")
+    if not ((std >= 0) & (std <= whole) & (std < np.inf)).all():
+        raise ValueError(f"lasting is a part of std, so must be from 0 to {whole}, got {std}")
+    if seconds.ndim or not seconds > 0:
+        raise ValueError(f"lasting needs a positive number of seconds, got {seconds}")
+    return nested(std), float(seconds)
 
 
 def deviations(name: str, value: ArrayLike) -> Floats:

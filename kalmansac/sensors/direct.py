@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -57,6 +58,11 @@ class Linear(Sensor):
             expected = (rows,) * len(count) + (d, len(names))
             raise ValueError(f"H has shape {(*count, d, n)}, expected {expected}")
         return d
+
+    def read(self, names: Names, detects: bool) -> Names:
+        if not detects or self.H is None or np.shape(self.H)[1] != len(names):
+            return names
+        return tuple(itertools.compress(names, np.any(self.H, axis=0)))
 
     def is_linear(self, names: Names) -> bool:
         return True

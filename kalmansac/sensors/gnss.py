@@ -30,6 +30,7 @@ _FAVOUR = 0.4
 # lose these log odds for each dB² of variance, up to a limit.
 _WARINESS, _MOST_WARINESS = 0.04, 2.0
 _SPEED = 50.0
+_CELL = 2e6  # metres: a satellite stays in one for minutes, and two seldom share one
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ class _Receiver(Sensor):
 
         axes = pymap3d.enu2uvw(*np.eye(3), *self.origin[:2])
         return np.array(pymap3d.geodetic2ecef(*self.origin)), np.transpose(axes)
+
+    def identity(self, context: Floats) -> Floats:
+        return context[:, :3] // _CELL
 
     def _weighted(self, t: float, z: ArrayLike, cn0: ArrayLike | None, rest: Any) -> Reading:
         reading = Sensor.reading(self, t, z, **rest)
@@ -119,6 +123,9 @@ class Pseudorange(_Receiver):
             raise ValueError(f"{self.name} needs clock states: add motion.Clock to the motion")
         return (*(self.states or "xyz"), *(name for name in clocks if name != "clock_drift"))
 
+    def jumps(self, motion: Motion, read: Names) -> Names:
+        return read
+
     def components(self, reading: Reading, names: Names) -> int:
         if not (known := self._clocks(reading.context, names).any(axis=1)).all():
             systems = ", ".join(name.removeprefix("clock_") for name in names[3:])
@@ -180,6 +187,9 @@ class RangeRate(_Receiver):
 
     def observed(self, motion: Motion) -> Names:
         return (*(self.states or ("x", "y", "z", "vx", "vy", "vz")), "clock_drift")
+
+    def read(self, names: Names, detects: bool) -> Names:
+        return names[3:]  # the position only sets the directions
 
     def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
         (origin, axes), satellites = self.frame, context[:, :3]

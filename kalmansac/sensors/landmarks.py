@@ -7,7 +7,7 @@ x axis.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,15 +17,25 @@ from kalmansac._arrays import Floats
 from kalmansac._calculus import TURN
 from kalmansac._jit import entry
 from kalmansac.motion import Motion
+from kalmansac.motion.base import SCALE_ERROR
 from kalmansac.sensors.base import Names, Reading, per_row, with_context
 from kalmansac.sensors.mounted import Mounted
 
 
 @dataclass(frozen=True)
 class Range(Mounted):
-    """Reads the distance from the position to an anchor, as UWB radios and beacons do."""
+    """Reads the distance from the position to an anchor, as UWB radios and beacons do.
+
+    `scale` names a state for the share by which all its ranges read long.
+    """
 
     std: ArrayLike
+    _: KW_ONLY
+    scale: str = ""
+
+    @property
+    def first_stds(self) -> dict[str, float]:
+        return {self.scale: SCALE_ERROR} if self.scale else {}
 
     def reading(self, t: float, z: ArrayLike, *, anchors: ArrayLike, **rest: Any) -> Reading:  # type: ignore[override]
         """As `Sensor.reading`, with `anchors` of shape (rows, dims): one for each row."""

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.filter.kernel import mechanisms
+from kalmansac.filter.kernel.memory import repack
+from kalmansac.filter.kernel.priors import Budget, Priors
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Motion
 from kalmansac.sim import rivals
@@ -31,10 +32,18 @@ class Estimator(NamedTuple):
         return [dict(zip(self.choices, values, strict=True)) for values in combinations]
 
 
-def _ours(without: int) -> Estimator:
+def _ours(**changes: float) -> Estimator:
+    """With these priors, or limits of the budget, in place of the defaults."""
+    priors, budget = (
+        tuple(changes.get(name, value) for name, value in kind()._asdict().items())
+        for kind in (Priors, Budget)
+    )
+
     def run(motion: Motion, x0: Floats, P0: Floats, steps: Steps) -> Iterator[Result]:
         kf = KalmanSAC(motion, x0, P0)
-        kf._state = kf._state._replace(without=without)
+        kf._state = kf._state._replace(
+            memory=repack(kf._state.memory, priors=priors, budget=budget)
+        )
         return ((e.x, e.P, e.inliers) for e in itertools.starmap(kf.step, steps))
 
     return Estimator(run, {})
@@ -67,7 +76,7 @@ def oracle(scene: Scene, records: list[Record]) -> Iterator[Result]:
 
 
 ESTIMATORS = {
-    "kalmansac": _ours(0),
+    "kalmansac": _ours(),
     "plain": Estimator(_rival(rivals.plain).run, {"q_factor": (0.001, 0.03, *_Q_FACTORS)}),
     "gate": _rival(rivals.gate, size=_GATES),
     "gate-reset": _rival(rivals.gate_with_reset, size=_GATES[:2], timeout=(2, 4, 10)),
@@ -75,8 +84,24 @@ ESTIMATORS = {
     "student": _rival(rivals.student, dof=(0.3, 2, 8)),
     "wolf": _rival(rivals.wolf, scale=(0.5, 2, 8)),
     "pda": _rival(rivals.pda, density=(1e-4, 3e-3, 1e-1)),
+    "imm": Estimator(rivals.imm, {"ratio": (8, 64), "size": _GATES, "stay": (0.9, 0.99)}),
     "batch-ransac": _rival(rivals.batch_ransac, threshold=(2.5, 4, 6)),
 }
+# Each sets a prior to zero, or makes a first guess certain, or else cuts the budget.
 ABLATIONS = {
-    f"without-{name.replace('_', '-')}": _ours(bit) for name, bit in mechanisms.BY_NAME.items()
+    "without-jumps": _ours(jumps=0, mistaken=0),
+    "without-swerves": _ours(neighbour=0, redrawn=0),
+    "without-saturation": _ours(born=0),
+    "without-rivals": _ours(dies=1),
+    "without-blindness": _ours(hides=0),
+    "without-witnesses": _ours(stays_failed=Priors().stays_blind),
+    "without-sticking": _ours(sticks=0),
+    "without-noise-changes": _ours(noise_changes=0),
+    "without-learned-scale": _ours(noise_count=1e15),
+    "without-learned-outliers": _ours(share_count=1e15, side_count=1e15),
+    "without-sides": _ours(side_count=1e15),
+    "without-soft-weights": _ours(sure=0),
+    "without-hypotheses": _ours(components=1),
+    "without-promise": _ours(promise=np.inf),
+    "without-hysteresis": _ours(convincing=0.5),
 }

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from filterpy import kalman
+from scipy.special import softmax
 from scipy.stats import chi2
 
 from kalmansac._arrays import Floats, Mask
@@ -70,24 +71,71 @@ def follow(
     kicks: dict[int, Floats] | None = None,
 ) -> Iterator[Result]:
     """`kicks` are changes of state at given steps, whose size but not direction it is told."""
-    channels, control, last = dict[Any, Channel](), np.zeros(motion.inputs), None
-    for k, messages in enumerate(steps):
-        if last is not None:
-            move = motion.transition(messages[0].t - last, control, x[None])
-            x, P = kalman.predict(x, P, move.F[0], move.noise[0] @ move.noise[0].T)
-            x = x + move.drift[0]
+    for k, (dt, control, parts) in enumerate(_checked(motion, steps)):
+        x, P = _predict(motion, x, P, dt, control, 1.0)
         if kicks and k in kicks:
             P = P + np.diag((kicks[k] != 0) * (kicks[k] @ kicks[k]))
-        last, parts = messages[0].t, []
-        for message in messages:
-            if isinstance(message, Control):
-                control = message.u
-            else:
-                if message.sensor not in channels:
-                    channels[message.sensor] = Channel(message.sensor, 0, motion)
-                parts.append(channels[message.sensor].check(message))
         x, P, inliers = _fuse(x, P, parts, rule)
         yield x, P, inliers
+
+
+def imm(
+    motion: Motion, x0: Floats, P0: Floats, steps: Steps, ratio: float, size: float, stay: float
+) -> Iterator[Result]:
+    """Interacting multiple models (Blom and Bar-Shalom), each with a gate of this `size`.
+
+    Their process noises are 1, `ratio` and its square times the stated one. A row outside a
+    model's gate has the density of the stated noise at the edge of such a gate.
+    """
+    levels, gated, likelihoods = ratio ** np.arange(3.0), gate(size), np.zeros(3)
+    chain = np.where(np.eye(3), stay, (1 - stay) / 2)
+    xs, Ps, shares = np.array([x0] * 3), np.array([P0] * 3), np.array([stay, *chain[0, 1:]])
+
+    def rule(view: View) -> Result:
+        _, P, kept = result = gated(view)
+        H, errors = view.H[kept].reshape(-1, len(P)), view.errors[kept].ravel()
+        cost = errors @ errors - (errors @ H) @ P @ (errors @ H)
+        cost += np.linalg.slogdet(np.eye(len(P)) + view.P @ H.T @ H)[1]
+        likelihoods[model] = -(cost + (~kept).sum() * chi2.isf(size, view.errors.shape[1])) / 2
+        return result
+
+    for dt, control, parts in _checked(motion, steps):
+        mixing, results, likelihoods[:] = shares[:, None] * chain, [], 0.0
+        for model, level in enumerate(levels):
+            x, P = _moments(xs, Ps, mixing[:, model])
+            results.append(_fuse(*_predict(motion, x, P, dt, control, level), parts, rule))
+        xs, Ps, verdicts = map(np.array, zip(*results, strict=True))
+        shares = softmax(likelihoods + np.log(mixing.sum(axis=0)))
+        yield *_moments(xs, Ps, shares), verdicts[shares.argmax()]
+
+
+def _moments(xs: Floats, Ps: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    shares = weights / weights.sum()
+    x = shares @ xs
+    return x, np.tensordot(shares, Ps, 1) + ((xs - x).T * shares) @ (xs - x)
+
+
+def _checked(motion: Motion, steps: Steps) -> Iterator[tuple[float | None, Floats, list[Part]]]:
+    """For each step: the time since the last, the control in force meanwhile, and its readings."""
+    channels, control, last = dict[Any, Channel](), np.zeros(motion.inputs), None
+    for messages in steps:
+        readings = [message for message in messages if not isinstance(message, Control)]
+        for sensor in {reading.sensor for reading in readings} - channels.keys():
+            channels[sensor] = Channel(sensor, 0, motion)
+        parts = [channels[reading.sensor].check(reading) for reading in readings]
+        yield None if last is None else messages[0].t - last, control, parts
+        last = messages[0].t
+        control = [control, *(m.u for m in messages if isinstance(m, Control))][-1]
+
+
+def _predict(
+    motion: Motion, x: Floats, P: Floats, dt: float | None, control: Floats, level: float
+) -> tuple[Floats, Floats]:
+    if dt is None:
+        return x, P
+    move = motion.transition(dt, control, x[None])
+    x, P = kalman.predict(x, P, move.F[0], level * move.noise[0] @ move.noise[0].T)
+    return x + move.drift[0], P
 
 
 def _fuse(x: Floats, P: Floats, parts: list[Part], rule: Rule) -> Result:

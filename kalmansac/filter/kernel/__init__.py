@@ -1,4 +1,5 @@
-"""The compiled step. It sees only linear rows, and changes none of its arguments.
+"""The compiled step. It sees the linear rows of one sensor, and changes none of its arguments.
 
-Weights and evidence are natural logarithms; gates and costs are twice that, like squared errors.
+A weight changes only by a log transition probability plus a log marginal likelihood. `proposals`
+and the `Budget` decide which hypotheses are tried, and never what one weighs.
 """

@@ -44,9 +44,8 @@ def absorb(root: Floats, column: Floats) -> None:
 
 
 @kernel
-def widen(arena: Arena, root: Floats, other: Floats, factor: float) -> None:
-    """P += factor^2 other other'."""
-    column = take(arena, (len(root),), np.float64)
+def widen(root: Floats, other: Floats, factor: float, column: Floats) -> None:
+    """P += factor^2 other other'. `column` is room to work."""
     for j in range(other.shape[1]):
         for i in range(len(root)):
             column[i] = factor * other[i, j]
@@ -54,14 +53,20 @@ def widen(arena: Arena, root: Floats, other: Floats, factor: float) -> None:
 
 
 @kernel
-def propagate(arena: Arena, root: Floats, F: Floats, noise: Floats, out: Floats) -> None:
-    """out out' = F P F' + noise noise'."""
+def loosen(root: Floats, j: int, std: float, column: Floats) -> None:
+    """P[j, j] += std^2. `column` is room to work."""
+    for i in range(len(root)):
+        column[i] = std if i == j else 0.0
+    absorb(root, column)
+
+
+@kernel
+def propagate(root: Floats, F: Floats, out: Floats, column: Floats) -> None:
+    """out out' = F P F'. `column` is room to work."""
     n = len(root)
-    column = take(arena, (n,), np.float64)
     for i in range(n):
         for j in range(n):
             out[i, j] = 0.0
-    widen(arena, out, noise, 1.0)
     for j in range(n):
         for i in range(n):
             total = 0.0
@@ -72,17 +77,49 @@ def propagate(arena: Arena, root: Floats, F: Floats, noise: Floats, out: Floats)
 
 
 @kernel
-def blend(arena: Arena, target: Belief, other: Belief, share: float) -> None:
-    """Make `target` the Gaussian with the moments of a mixture in which `other` has `share`."""
-    n = len(target.mean)
-    offset = take(arena, (n,), np.float64)
-    for i in range(n):
-        offset[i] = (other.mean[i] - target.mean[i]) * math.sqrt(share * (1 - share))
-        target.mean[i] += (other.mean[i] - target.mean[i]) * share
+def condition(belief: Belief, lines: Floats, variance: float, gain: Floats) -> float:
+    """The Kalman update, in Carlson's form, which a vast prior costs no precision.
+
+    Each line holds slopes h and then a value z = h x, with noise of this `variance`. Returns the
+    normalised innovation squared. `gain` is room to work.
+    """
+    mean, root, states, surprise = belief.mean, belief.root, lines.shape[1] - 1, 0.0
+    for k in range(len(lines)):
+        innovation, spread = lines[k, states], variance
+        for i in range(len(mean)):
+            gain[i] = 0.0
+        for j in range(states - 1, -1, -1):
+            innovation -= lines[k, j] * mean[j]
+            slope = 0.0
+            for i in range(j, states):
+                slope += lines[k, i] * root[i, j]
+            if slope != 0.0:
+                wider = spread + slope * slope
+                kept = math.sqrt(spread / wider)
+                moved = slope * kept / spread
+                for i in range(j, len(mean)):
+                    old = root[i, j]
+                    root[i, j] = old * kept - gain[i] * moved
+                    gain[i] += old * slope
+                spread = wider
+        surprise += innovation * innovation / spread
+        # Against a vast prior the line holds exactly, and going again mends what rounding left.
+        for turn in range(3 if variance < 1e-20 * spread else 1):
+            for j in range(states if turn else 0):
+                innovation = (innovation if j else lines[k, states]) - lines[k, j] * mean[j]
+            for i in range(len(mean)):
+                mean[i] += gain[i] * (innovation / spread)
+    return surprise
+
+
+@kernel
+def blend(root: Floats, other: Floats, share: float, column: Floats) -> None:
+    """P = (1 - share) P + share other other'. `column` is room to work."""
+    kept = math.sqrt(1 - share)
+    for i in range(len(root)):
         for j in range(i + 1):
-            target.root[i, j] *= math.sqrt(1 - share)
-    widen(arena, target.root, other.root, math.sqrt(share))
-    absorb(target.root, offset)
+            root[i, j] *= kept
+    widen(root, other, math.sqrt(share), column)
 
 
 @kernel
@@ -100,14 +137,6 @@ def distance(belief: Belief, point: Floats, scratch: Floats) -> float:
 
 
 @kernel
-def apart(arena: Arena, first: Belief, second: Belief) -> float:
-    """The squared distance between two beliefs, given the doubt in both."""
-    both = clone(arena, first)
-    widen(arena, both.root, second.root, 1.0)
-    return distance(both, second.mean, take(arena, both.mean.shape, np.float64))
-
-
-@kernel
 def mismatch(first: Floats, second: Floats) -> float:
     """How much two roots differ in width: 0 when equal, about 2 for each doubled deviation."""
     total = 0.0
@@ -115,18 +144,6 @@ def mismatch(first: Floats, second: Floats) -> float:
         if first[j, j] > 0.0 and second[j, j] > 0.0:
             total += (first[j, j] / second[j, j] - second[j, j] / first[j, j]) ** 2
     return total
-
-
-@kernel
-def square(root: Floats, P: Floats) -> None:
-    n = len(root)
-    for i in range(n):
-        for j in range(i + 1):
-            total = 0.0
-            for k in range(j + 1):
-                total += root[i, k] * root[j, k]
-            P[i, j] = P[j, i] = total
-        P[i, i] *= 1 + 1e-15 * n  # outweighs the rounding that could make P indefinite
 
 
 @kernel

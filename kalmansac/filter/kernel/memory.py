@@ -11,72 +11,146 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arena import Arena, take, zeros
-from kalmansac._arrays import Floats, Records
+from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.bank import MARK, SCALE, Bank, take_bank
-from kalmansac.filter.kernel.learning import SENSOR
+from kalmansac.filter.kernel.ladder import RUNGS
+from kalmansac.filter.kernel.mixture import COMPONENT, MODE, Mixture, record, take_mixture
+from kalmansac.filter.kernel.priors import BUDGET, PRIORS
+
+# What a sensor declares of each state, as bits.
+READS = 1  # its rows depend on it, and not as a bias
+SENSES = 2  # they depend on some state that shares its process noise
+PLACES = 4  # a group of its rows says where an object is in it
+JUMPS = 8  # and a change there makes it another object
+LOCATES = 16  # it is a position that they read
+INFORMS = 32  # it is a position that they sense
+DRIVES = 64  # it moves those that they place, as a velocity does
+
+SENSOR = record(
+    trusted=int,
+    exclusive=int,
+    detects=int,  # whether its rows are detections, and not channels
+    lasting=float,  # the stated variance of its lasting error, over that of the rest
+    readings=int,
+    misses=int,  # readings since the leader last accepted a row
+    surprises=int,  # one more for a reading that the leader did not expect, and else halved
+    discord=int,  # readings in a row whose rows did not agree as closely as its noise says
+    heard=float,  # the time of its last reading
+    period=float,
+    fused=float,  # the time of its last accepted row
+    innovation=float,  # the last normalised innovation squared, for each component
+    resolution=float,  # the least change seen in a value, in deviations
+    # Sums with forgetting:
+    outliers=float,
+    lead=float,  # outliers that read high, less those that read low
+    width=float,  # of the outliers' core
+)
+_SIZES = 6
 
 
 class Memory(NamedTuple):
-    header: Floats  # the numbers of hypotheses, states, sensors, rows and points
-    bank: Bank  # the leader comes first
+    sizes: Ints  # of components, states, ladders, sensors, rows and points
+    priors: Records  # one element, like the next two
+    budget: Records
+    objects: Ints  # how many have been numbered
+    ladders: Ints  # the one to which each state belongs
     sensors: Records
+    roles: Ints  # (sensors, states)
     shift: Floats  # of the last jump
-    distances: Floats  # of the latest step's rows from the leader
-    points: Floats  # where each of that step's parents went, for nonlinear sensors to look from
+    distances: Floats  # of the latest rows from the leader
+    points: Floats  # where each of their parents went, to linearise about; NaN if nowhere likely
+    mixture: Mixture  # the leader comes first
 
 
 @kernel
-def take_memory(arena: Arena, count: int, n: int, sensors: int, rows: int, points: int) -> Memory:
+def take_memory(
+    arena: Arena, count: int, n: int, ladders: int, sensors: int, rows: int, points: int
+) -> Memory:
     return Memory(
-        take(arena, (5,), np.float64),
-        take_bank(arena, count, n, sensors, rows),
+        take(arena, (_SIZES,), np.int64),
+        take(arena, (1,), PRIORS),
+        take(arena, (1,), BUDGET),
+        take(arena, (1,), np.int64),
+        take(arena, (n,), np.int64),
         take(arena, (sensors,), SENSOR),
+        take(arena, (sensors, n), np.int64),
         take(arena, (n,), np.float64),
         take(arena, (rows,), np.float64),
         take(arena, (points, n), np.float64),
+        take_mixture(arena, count, n, ladders, sensors, rows),
     )
 
 
 @lru_cache(maxsize=1024)
-def _layout(header: bytes) -> np.dtype[Any]:
-    count, n, sensors, rows, points = np.frombuffer(header).astype(int)
+def _layout(sizes: bytes) -> np.dtype[Any]:
+    count, n, ladders, sensors, rows, points = np.frombuffer(sizes, np.int64)
     return np.dtype(
         [
-            ("header", "f8", (5,)),
-            ("means", "f8", (count, n)),
-            ("roots", "f8", (count, n, n)),
-            ("marks", MARK, (count,)),
-            ("scales", SCALE, (count, sensors)),
-            ("shares", "f8", (count, rows)),
-            ("size", "i8"),
+            ("sizes", "i8", (_SIZES,)),
+            ("priors", PRIORS),
+            ("budget", BUDGET),
+            ("objects", "i8"),
+            ("ladders", "i8", (n,)),
             ("sensors", SENSOR, (sensors,)),
+            ("roles", "i8", (sensors, n)),
             ("shift", "f8", (n,)),
             ("distances", "f8", (rows,)),
             ("points", "f8", (points, n)),
+            ("means", "f8", (count, n)),
+            ("roots", "f8", (count, n, n)),
+            ("pending", "f8", (count, n, n)),
+            ("levels", "i8", (count, ladders)),
+            ("usage", "f8", (count, ladders, RUNGS)),
+            ("modes", MODE, (count, sensors)),
+            ("components", COMPONENT, (count,)),
+            ("size", "i8"),
+            ("inliers", "?", (count, rows)),
         ]
     )
 
 
 @kernel
 def open_memory(arena: Arena, block: Floats) -> Memory:
-    inside = Arena(block, zeros(arena, (1,), np.int64))
-    count, n, sensors, rows = int(block[0]), int(block[1]), int(block[2]), int(block[3])
-    return take_memory(inside, count, n, sensors, rows, int(block[4]))
+    sizes, inside = block[:_SIZES].view(np.int64), Arena(block, zeros(arena, (1,), np.int64))
+    return take_memory(inside, sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5])
+
+
+@kernel
+def carry_over(arena: Arena, block: Floats, count: int, rows: int, points: int) -> Memory:
+    """A memory with room for a new mixture, and all else as in `block`."""
+    sizes, start = block[:_SIZES].view(np.int64), arena.used[0]
+    take_memory(arena, 0, sizes[1], sizes[2], sizes[3], 0, 0)
+    for word in range(arena.used[0] - start - 1):  # all but the mixture's size
+        arena.words[start + word] = block[word]
+    arena.used[0] = start
+    new = take_memory(arena, count, sizes[1], sizes[2], sizes[3], rows, points)
+    new.sizes[0], new.sizes[4], new.sizes[5], new.mixture.size[0] = count, rows, points, 0
+    return new
 
 
 def unpack(block: Floats) -> Records:
     """The block as one record, whose fields are views of it."""
-    return np.ndarray((), _layout(block[:5].tobytes()), block)
+    return np.ndarray((), _layout(block[:_SIZES].tobytes()), block)
+
+
+# The parts with an entry for each component, and those that outlast a step.
+MIXTURE = ("means", "roots", "pending", "levels", "usage", "modes", "components")
+LASTING = ("priors", "budget", "objects", "ladders", "sensors", "roles", "shift", *MIXTURE)
 
 
 def pack(**parts: Any) -> Floats:
-    """A block from its means, sensors and any other parts. The rest are zero."""
-    sizes = [*parts["means"].shape, len(parts["sensors"]), len(parts.get("distances", ())), 0]
-    header = np.array(sizes, dtype=np.float64)
-    block = np.zeros(_layout(header.tobytes()).itemsize // 8)
-    block[:5] = header
-    record = unpack(block)
-    for name, value in {"size": len(parts["means"]), **parts}.items():
-        record[name] = value
+    """A block from its means, usage, sensors and any other parts. The rest are zero."""
+    shape = *np.shape(parts["means"]), np.shape(parts["usage"])[1], len(parts["sensors"])
+    sizes = np.array([*shape, len(parts.get("distances", ())), 0], np.int64)
+    block = np.zeros(-(-_layout(sizes.tobytes()).itemsize // 8))
+    block[:_SIZES] = sizes.view(np.float64)
+    whole = unpack(block)
+    for name, value in {"size": shape[0], **parts}.items():
+        whole[name] = value
     return block
+
+
+def repack(block: Floats, **changes: Any) -> Floats:
+    """A copy with these parts changed, and without what concerned the latest rows."""
+    old = unpack(block)
+    return pack(**{name: old[name] for name in LASTING} | changes)

@@ -1,4 +1,4 @@
-"""One whole step: predict, branch, challenge, weigh, reduce, learn."""
+"""One whole step: predict; then propose, weigh, associate, update, reduce and learn."""
 
 from __future__ import annotations
 
@@ -10,228 +10,225 @@ import numpy as np
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import kernel, uncounted_entry
-from kalmansac.filter.kernel import challengers, mechanisms
-from kalmansac.filter.kernel.bank import RIVAL, TRACK, Bank, append, belief, heaviest, take_bank
-from kalmansac.filter.kernel.branching import MOST_CHILDREN, THOROUGH, branch
-from kalmansac.filter.kernel.claims import share_out
-from kalmansac.filter.kernel.evidence import Scene, set_scene, tail, vantage
-from kalmansac.filter.kernel.gaussian import log_add, propagate, square
-from kalmansac.filter.kernel.learning import learn_outliers
-from kalmansac.filter.kernel.mechanisms import uses
-from kalmansac.filter.kernel.memory import Memory, open_memory, take_memory
-from kalmansac.filter.kernel.reduction import reduce, summarise
-from kalmansac.filter.kernel.rivalry import contest, dismiss_twins, succeed, track_evidence
-from kalmansac.filter.kernel.rows import fixes_state, project, whiten
-
-_NEWCOMERS = 4
+from kalmansac.filter.kernel.gaussian import distance, propagate, widen
+from kalmansac.filter.kernel.health import note_reading, standing
+from kalmansac.filter.kernel.memory import DRIVES, SENSOR, Memory, carry_over, open_memory
+from kalmansac.filter.kernel.mixture import Mixture, append, belief, empty_like, normalise
+from kalmansac.filter.kernel.modes import unexplained
+from kalmansac.filter.kernel.objects import associate
+from kalmansac.filter.kernel.outliers import learn_outliers
+from kalmansac.filter.kernel.proposals import propose
+from kalmansac.filter.kernel.reduction import choose_leader, reduce, summarise
+from kalmansac.filter.kernel.rows import project, view_of, whiten
+from kalmansac.filter.kernel.scan import Scan, meet
+from kalmansac.filter.kernel.updating import select, update
+from kalmansac.filter.kernel.weighing import weigh
 
 
 class Findings(NamedTuple):
     usable: int  # rows
     accepted: int
+    status: int  # as `standing` gives it
     certainty: float  # that the target is near the estimate
     likelihood: float  # the log density of the rows
     jumped: bool
-    weak: bool  # some sensor has under half its usual inliers
+    lasts: bool  # whether some of the sensor's error does
     finite: bool
-    cut_short: bool  # a search stopped because the step's trials had run out
+    cut_short: bool  # a search stopped because the reading's trials had run out
     start: int  # where the new memory lies in the arena
     end: int
 
 
 @uncounted_entry
 def step(
-    words: Floats,
-    block: Floats,
-    F: Floats,
-    drift: Floats,
-    noise: Floats,
-    z: Floats,
-    H: Floats,
-    std: Floats,
-    favour: Floats,
-    sensor: Ints,
-    hint: Floats,
-    seed: int,
-    without: int,
-    trials: int,
-    x: Floats,
-    P: Floats,
-    inliers: Mask,
-) -> tuple[Any, ...]:
+    words: Floats, block: Floats, F: Floats, drift: Floats, noise: Floats,
+    z: Floats, H: Floats, std: Floats, favour: Floats, values: Floats, previous: Floats,
+    hint: Floats, slot: int, t: float, seed: int, x: Floats, P: Floats, inliers: Mask,
+) -> tuple[Any, ...]:  # fmt: skip
     """From the last step's memory in `block`, fill x, P and inliers, and return the `Findings`.
 
-    It works in `words`, and raises MemoryError if they are too few. The motion is a
-    `Transition`, and `whiten` describes the rows. `hint` is empty, or the mean and deviations of
-    where a nonlinear sensor alone puts the target. Numba is slow to take and to return named
-    tuples, so these are flat.
+    It works in `words`, and raises MemoryError if they are too few. The motion is a `Transition`.
+    The rows are as `whiten` takes them, from the sensor in `slot`, which read `values` now and
+    `previous` before. `hint` is empty, or the mean, deviations and log prior of where a nonlinear
+    sensor alone puts the target. Numba is slow to take and return named tuples, so these are flat.
     """
     arena = Arena(words[1:], words[:1].view(np.int64))
     rewind(arena, 0)
-    old = open_memory(arena, block)
-    batch = whiten(arena, z, H, std, favour, sensor, len(old.sensors))
-    scene = set_scene(arena, batch, old.sensors, old.bank.scales[0], seed, without, trials)
-    count, rows, usable = len(old.bank.means), len(inliers), 0
-    for s in range(len(scene.sensors)):
-        usable += scene.batch.usable[s]
-    parents = _predict(arena, old.bank, F, drift, noise, rows)
-    children = take_bank(arena, len(parents.means) * MOST_CHILDREN, len(x), len(old.sensors), rows)
-    children.size[0] = 0
-    unclaimed = take(arena, (rows,), np.float64)
-    share_out(scene, parents, unclaimed)
-
-    used = arena.used[0]
-    for p in range(count):
-        branch(scene, parents, p, THOROUGH, children)
-        rewind(arena, used)
-    evidence = track_evidence(children)
-    leader = heir = heaviest(children, TRACK)
-    trouble = challengers.diagnose(scene, children, leader, unclaimed, len(hint) > 0)
-    used, m = arena.used[0], min(trouble.origin, len(F) - 1)
-    for turn in range(_NEWCOMERS):
-        p, effort = parents.size[0], THOROUGH
-        if turn == 0 and uses(without, mechanisms.JUMPS) and trouble.sensor >= 0:
-            effort = challengers.jump(scene, trouble, hint, F[m], parents, children)
-        elif turn == 1 and uses(without, mechanisms.SWERVES) and trouble.weak:
-            challengers.swerve(scene, trouble, F[m], noise[m], parents, children)
-        elif turn == 2 and uses(without, mechanisms.NOISE_CHANGES) and trouble.weak:
-            challengers.noisier(scene, trouble, parents, children)
-        elif turn == 3 and uses(without, mechanisms.NOISE_CHANGES):
-            challengers.calmer(scene, trouble, parents)
-        rewind(arena, used)
-        if parents.size[0] > p:
-            branch(scene, parents, p, effort, children)
-            rewind(arena, used)
-    likelihood, jumped = _likelihood(scene, parents, children), False
-    _move_to_best_children(arena, parents, children)
-    if usable:
-        contest(scene, children, leader, evidence)
-        heir, jumped = succeed(scene, children, leader)
-
-    order = take(arena, children.marks.shape, np.int64)
-    kept = reduce(arena, children, heir, not uses(without, mechanisms.HYPOTHESES), order)
-    start = arena.used[0]
-    new = _remember(scene, parents, children, order[:kept])
-    end = arena.used[0]
-    for j in range(len(x)):
-        new.shift[j] = (
-            children.means[heir, j] - children.means[leader, j] if jumped else old.shift[j]
+    old, batch = open_memory(arena, block), whiten(arena, z, H, std)
+    parents = predict(arena, old.mixture, F, drift, noise)
+    start, likelihood, jumped, cut_short = arena.used[0], 0.0, False, False
+    if batch.usable:
+        _add_newborn(parents, hint, old.roles[slot], old.sensors[slot].misses)
+        copy, budget = take(arena, (1,), SENSOR), old.budget[0]
+        random, spending = take(arena, (1,), np.uint64), zeros(arena, (2,), np.int64)
+        copy[0], spending[0] = old.sensors[slot], int(budget.trials)
+        random[0] = seed + (copy[0].readings << 20)  # the same whatever other steps there were
+        ahead = meet(
+            arena, old, parents, copy[0], slot, t, batch, favour, values[0], previous[0], std
         )
-    likelihood -= _learn(scene, new, jumped)
-    dismiss_twins(scene, new.bank, new.distances)
-    estimate, certainty = summarise(arena, new.bank)
-    square(estimate.root, P)
+        scan = Scan(
+            arena, old.priors[0], budget, np.log(budget.minor), np.log(budget.negligible), copy[0],
+            slot, batch, random, spending, take(arena, x.shape, np.float64), ahead,
+        )  # fmt: skip
+        start, likelihood, jumped = correct(scan, block, old, parents, len(hint) > 0, t)
+        cut_short = scan.spending[1] != 0
+    else:
+        _coast(carry_over(arena, block, parents.size[0], len(inliers), 0), parents)
+    end = arena.used[0]
+    new = open_memory(arena, arena.words[start:end])
+    certainty = summarise(arena, new.budget[0], new.mixture, new.ladders, x, P)
     finite, accepted = True, 0
     for j in range(len(x)):
-        x[j] = estimate.mean[j]
         finite &= math.isfinite(x[j]) and math.isfinite(P[j, j])
-    for i in range(rows):
-        inliers[i] = new.bank.shares[0, i] > 0.5
-        accepted += inliers[i]
-    weak, cut = trouble.weak, scene.budget[1] != 0
-    return usable, accepted, certainty, likelihood, jumped, weak, finite, cut, start + 1, end + 1
+    for i in range(len(inliers)):
+        inliers[i] = new.mixture.inliers[0, i]
+        accepted += int(inliers[i])
+    lasts = batch.usable > 0 and (
+        new.sensors[slot].lasting > 0.0
+        or unexplained(new.priors[0], new.mixture.modes[0, slot].variance) > 0.0
+    )
+    status = standing(new.sensors, new.roles, t, batch.usable)
+    return (
+        batch.usable, accepted, status, certainty, likelihood, jumped, lasts, finite, cut_short,
+        start + 1, end + 1,
+    )  # fmt: skip
 
 
 @kernel
-def _predict(arena: Arena, old: Bank, F: Floats, drift: Floats, noise: Floats, rows: int) -> Bank:
+def predict(arena: Arena, old: Mixture, F: Floats, drift: Floats, noise: Floats) -> Mixture:
+    """Move each component, and add the stated noise to what is pending. One place is left free."""
     count, n = old.means.shape
-    parents = take_bank(arena, count + _NEWCOMERS, n, old.scales.shape[1], rows)
-    parents.size[0] = 0
+    parents, column = empty_like(arena, old, count + 1), take(arena, (n,), np.float64)
+    fresh = zeros(arena, (len(noise), n, n), np.float64)
+    for m in range(len(noise)):
+        widen(fresh[m], noise[m], 1.0, column)
     for p in range(count):
-        parents.marks[append(parents, old, p)].origin = p
-        m = min(p, len(F) - 1)
+        parents.components[append(parents, old, p)].origin = p
+        m, pending = min(p, len(F) - 1), False
         for i in range(n):
             total = drift[m, i]
             for j in range(n):
                 total += F[m, i, j] * old.means[p, j]
-            parents.means[p, i] = total
-        propagate(arena, old.roots[p], F[m], noise[m], parents.roots[p])
+                parents.pending[p, i, j] = fresh[m, i, j]
+            parents.means[p, i], pending = total, pending or old.pending[p, i, i] != 0.0
+        propagate(old.roots[p], F[m], parents.roots[p], column)
+        if pending:
+            propagate(old.pending[p], F[m], parents.pending[p], column)
+            widen(parents.pending[p], fresh[m], 1.0, column)
     return parents
 
 
 @kernel
-def _move_to_best_children(arena: Arena, parents: Bank, children: Bank) -> None:
-    """Put each parent's mean at its best consensus: the point to linearise about next."""
-    best = zeros(arena, parents.marks.shape, np.float64)
-    for c in range(children.size[0]):
-        mark = children.marks[c]
-        first = c == 0 or children.marks[c - 1].parent != mark.parent
-        if first or mark.support > best[mark.parent]:
-            best[mark.parent] = -np.inf if first else mark.support
-            for j in range(parents.means.shape[1]):
-                parents.means[mark.parent, j] = children.means[c, j]
-
-
-@kernel
-def _remember(scene: Scene, parents: Bank, children: Bank, kept: Ints) -> Memory:
-    n, rows = parents.means.shape[1], parents.shares.shape[1]
-    sizes = (len(kept), n, len(scene.sensors), rows, parents.size[0])
-    new = take_memory(scene.arena, *sizes)
-    for k in range(len(sizes)):
-        new.header[k] = sizes[k]
-    new.bank.size[0] = 0
-    for c in kept:
-        k = append(new.bank, children, c)
-        for i in range(rows):
-            new.bank.shares[k, i] = children.shares[c, i]
-    for s in range(len(scene.sensors)):
-        new.sensors[s] = scene.sensors[s]
-    for p in range(len(new.points)):
-        for j in range(n):
-            new.points[p, j] = parents.means[p, j]
-    return new
-
-
-@kernel
-def _likelihood(scene: Scene, parents: Bank, children: Bank) -> float:
-    """The batch's log density, were outliers uniform without end."""
-    batch, total, mass = scene.batch, -np.inf, -np.inf
+def _coast(new: Memory, parents: Mixture) -> None:
     for p in range(parents.size[0]):
-        if parents.marks[p].role < RIVAL:
-            mass = log_add(mass, parents.marks[p].weight)
-    for c in range(children.size[0]):
-        if children.marks[c].role < RIVAL:
-            total = log_add(total, children.marks[c].likelihood)
-    for s in range(len(scene.sensors)):
-        total += scene.odds[s].none
-    for i in range(len(batch.dims)):
-        total -= batch.dims[i] * (scene.odds[batch.sensor[i]].room + math.log(2 * math.pi) / 2)
-    return total - mass - batch.log_std
+        new.mixture.components[append(new.mixture, parents, p)].group = -1
+        for i in range(len(new.distances)):
+            new.mixture.inliers[p, i], new.distances[i] = False, np.nan
 
 
 @kernel
-def _learn(scene: Scene, new: Memory, jumped: bool) -> float:
-    """Learn from the leader's verdicts. Returns how much the outliers' thinning costs."""
-    batch, mark, shares = scene.batch, new.bank.marks[0], new.bank.shares[0]
-    distances, thinning = new.distances, 0.0
-    for i in range(len(shares)):
-        distances[i] = 1.0
-    seen = project(scene.arena, batch, vantage(scene, mark.parent), distances, belief(new.bank, 0))
+def _add_newborn(parents: Mixture, hint: Floats, roles: Ints, misses: int) -> None:
+    """The parent of every new object: the leader, elsewhere.
+
+    Its rates are the leader's, or else about zero and as large. While the leader keeps missing,
+    the two are tried in turn.
+    """
+    p = append(parents, parents, 0)
+    newborn, root = parents.components[p], parents.roots[p]
+    newborn.weight, newborn.twin = hint[2, 0] if len(hint) else 0.0, -1
+    for j in range(len(root)):
+        mean, std = (hint[0, j], hint[1, j]) if len(hint) else (0.0, 0.0)
+        if std == 0.0 and roles[j] & DRIVES and misses >= 3 and (misses % 2 or len(hint)):
+            std, parents.means[p, j] = 0.0 if len(hint) else abs(parents.means[p, j]), 0.0
+            mean = 0.0
+        if std > 0.0:
+            parents.means[p, j] = mean
+            for k in range(j):
+                root[j, k] = 0.0
+            for i in range(j + 1, len(root)):
+                root[i, i], root[i, j] = math.hypot(root[i, i], root[i, j]), 0.0
+            root[j, j] = std
+
+
+@kernel
+def correct(
+    scan: Scan, block: Floats, old: Memory, parents: Mixture, hinted: bool, t: float
+) -> tuple[int, float, bool]:
+    """Leave the new memory at the end of the arena.
+
+    Returns where it starts, the rows' log density, and whether the target is another object now.
+    """
+    arena, batch, count = scan.arena, scan.batch, parents.size[0]
+    groups, surprised = propose(scan, parents, hinted)
+    children, births = weigh(scan, parents, groups, hinted)
+    total, divisors = associate(scan, parents, groups, children, births, old.objects[0] + 1)
+    chosen = zeros(arena, (children.size[0],), np.int64)
+    # The first child stands in, if wild values have overflowed every weight.
+    chosen = chosen[: max(select(scan, parents, children, groups, chosen), 1)]
+    mixture = update(scan, parents, groups, children, chosen)
+    total += normalise(mixture.components)
+    leader = choose_leader(arena, scan.budget, mixture.components, parents.components[0].object)
+    g, parent = mixture.components[leader].group, children.changes[chosen[leader]].parent
+    shares = groups.shares[g] if g >= 0 else zeros(arena, batch.dims.shape, np.float64)
+    seen = project(arena, batch, view_of(batch, parent), 1.0, belief(mixture, leader))
+    if not scan.sensor.trusted:
+        learn_outliers(
+            scan.priors, scan.sensor, batch, seen, shares, mixture.modes[leader, scan.slot]
+        )
+    note_reading(scan, shares, surprised, t)
+    points = take(arena, (count, parents.means.shape[1]), np.float64)
+    _follow_children(scan, mixture, children.changes, chosen, points)
+    order = take(arena, chosen.shape, np.int64)
+    order = order[: reduce(arena, scan.budget, mixture, leader, order)]
+
+    start = arena.used[0]
+    new = carry_over(arena, block, len(order), len(shares), count)
+    new.sensors[scan.slot], new.objects[0] = scan.sensor, old.objects[0] + groups.size[0]
+    for c in order:
+        k, own = append(new.mixture, mixture, c), mixture.components[c].group
+        for i in range(len(shares)):
+            new.mixture.inliers[k, i] = own >= 0 and groups.shares[own, i] > 0.5
     for i in range(len(shares)):
         error = 0.0
         for a in range(len(seen.residual)):
             error += seen.residual[a, i] ** 2
-        distances[i] = math.sqrt(error) if batch.dims[i] else np.nan
-        if shares[i] <= 0.5 and batch.dims[i]:
-            thinning += math.log(batch.dims[i] + 1)  # the tail holds d times the mass of the core
-            if mark.inliers and fixes_state(batch, batch.sensor[i]):  # else `weigh` has it
-                thinning += tail(error / scene.odds[batch.sensor[i]].reach ** 2, batch.dims[i])
-    for s in range(len(new.sensors) if jumped else 0):
-        new.sensors[s].draft = new.sensors[s].sure
-    learn_outliers(
-        new.sensors,
-        new.bank.scales[0],
-        scene.odds,
-        batch,
-        shares,
-        seen,
-        distances,
-        uses(scene.without, mechanisms.LEARNED_OUTLIERS),
-    )
-    return thinning
+        new.distances[i] = math.sqrt(error) if batch.dims[i] else np.nan
+    jumped = mixture.components[leader].object != parents.components[0].object
+    # Within the sensor's whole error, it may be that error which has moved.
+    near = scan.budget.near * (scan.sensor.lasting + max(scan.ahead.variance, 1.0))
+    away = distance(belief(new.mixture, 0), parents.means[0], scan.column)
+    jumped &= away * scan.ahead.variance > near
+    for j in range(len(new.shift)):
+        new.shift[j] = new.mixture.means[0, j] - parents.means[0, j] if jumped else new.shift[j]
+        for p in range(count):
+            new.points[p, j] = points[p, j]
+    return start, total + divisors[g] + _baseline(scan, shares), jumped
 
 
 @kernel
-def next_seed(seed: int) -> int:
-    """Of the step after the one that used `seed`."""
-    return (seed + 0x2545F4914F6CDD1D) % 2**62
+def _follow_children(
+    scan: Scan, mixture: Mixture, changes: Any, chosen: Ints, points: Floats
+) -> None:
+    """Put each parent's point at its best child that took a group, if that one matters."""
+    for p in range(len(points)):
+        for j in range(points.shape[1]):
+            points[p, j] = np.nan
+    least = np.log(scan.budget.faint)
+    for k in range(len(chosen) - 1, -1, -1):
+        if mixture.components[k].group >= 0 and mixture.components[k].weight > least:
+            for j in range(points.shape[1]):
+                points[changes[chosen[k]].parent, j] = mixture.means[k, j]
+
+
+@kernel
+def _baseline(scan: Scan, shares: Floats) -> float:
+    """The log density of the rows, against which the children were weighed."""
+    total, size, own, lines = scan.ahead.outliers.core, 0.0, 0.0, 0
+    for i in range(len(shares)):
+        total, lines = total + scan.ahead.thinned[i], lines + scan.batch.dims[i]
+        size, own = size + shares[i], own + shares[i] * scan.ahead.thinned[i]
+    if scan.sensor.trusted:
+        total = -lines * math.log(2 * math.pi) / 2
+    elif scan.sensor.detects and size:
+        total -= own * (1 - 1 / size)
+    return total - scan.batch.log_std

@@ -36,7 +36,7 @@ def read(path: Path, topic: str | None) -> pd.DataFrame:
         raise
     except Exception as error:  # each storage format fails in its own ways
         raise ValueError(f"this bag cannot be read: {error}") from error
-    return as_text(pd.DataFrame(rows), unit="message")
+    return as_text(pd.DataFrame(rows), unit="message", datum="ellipsoid")
 
 
 def _choose(connections: list[Any], topic: str | None) -> list[Any]:
@@ -55,9 +55,16 @@ def _choose(connections: list[Any], topic: str | None) -> list[Any]:
 def _row(message: Any, kind: str, recorded: int) -> dict[str, Any]:
     stamp = message.header.stamp
     seconds, nanoseconds = divmod(stamp.sec * 10**9 + stamp.nanosec or recorded, 10**9)
-    row = {"time": f"{seconds}.{nanoseconds:09}"}
+    row: dict[str, Any] = {"time": f"{seconds}.{nanoseconds:09}"}
     if kind != _FIX:
         point = _POINTS[kind](message)
-        return row | {"x": point.x, "y": point.y, "z": point.z}
+        covariance = getattr(getattr(message, "pose", None), "covariance", ())
+        return row | {"x": point.x, "y": point.y, "z": point.z} | _deviations(covariance[:15:7])
+    row |= _deviations(message.position_covariance[::4]) if message.position_covariance_type else {}
     fix = {"latitude": message.latitude, "longitude": message.longitude, "height": message.altitude}
     return row | (fix if message.status.status >= 0 else dict.fromkeys(fix, math.nan))
+
+
+def _deviations(variances: Any) -> dict[str, float]:
+    """Drivers that do not know a variance write 0 or -1."""
+    return {f"std_{axis}": math.sqrt(v) for axis, v in zip("xyz", variances, strict=False) if v > 0}

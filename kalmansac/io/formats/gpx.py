@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
+from operator import attrgetter
 from pathlib import Path
 
 import gpxpy
@@ -13,6 +14,9 @@ import pandas as pd
 from kalmansac._arrays import Floats
 from kalmansac.io.formats.records import as_text
 
+_PLACE = attrgetter("latitude", "longitude", "elevation")
+_DILUTIONS = attrgetter("horizontal_dilution", "vertical_dilution")
+
 
 def read(text: str) -> pd.DataFrame:
     if "<!ENTITY" in text:
@@ -22,14 +26,16 @@ def read(text: str) -> pd.DataFrame:
     except (gpxpy.gpx.GPXException, RecursionError) as error:
         raise ValueError(f"this is not valid GPX: {error}") from None
     rows = [
-        (_written(point.time), point.latitude, point.longitude, point.elevation, track.name or k)
+        (_written(point.time), *_PLACE(point), track.name or k, *_DILUTIONS(point))
         for k, track in enumerate(tracks, start=1)
         for point in track.walk(only_points=True)
     ]
     if not any(time for time, *_ in rows):
         raise ValueError("it holds no track points with times; routes and waypoints are not read")
-    columns = ["time", "latitude", "longitude", "height", "track"]
-    return as_text(pd.DataFrame(rows, columns=columns), unit="point")
+    columns = ["time", "latitude", "longitude", "height", "track", "hdop", "vdop"]
+    return as_text(
+        pd.DataFrame(rows, columns=columns).dropna(axis=1, how="all"), unit="point", datum="sea"
+    )
 
 
 def _written(time: datetime | None) -> str:

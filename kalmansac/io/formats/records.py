@@ -21,8 +21,12 @@ _MOST_FIELDS = 1000
 _log = logging.getLogger("kalmansac")
 
 
-def as_text(table: pd.DataFrame, numbers: Sequence[int] = (), unit: str = "record") -> pd.DataFrame:
+def as_text(
+    table: pd.DataFrame, numbers: Sequence[int] = (), unit: str = "record", datum: str = ""
+) -> pd.DataFrame:
+    """`datum` is what heights are above, if the format says: the sea or the ellipsoid."""
     text = table.astype(str).mask(table.isna(), "").rename(columns=str)
+    text.attrs["datum"] = datum
     return text.set_axis(pd.Index(numbers or range(1, len(table) + 1), name=unit))
 
 
@@ -63,7 +67,7 @@ def read_nmea(content: bytes) -> pd.DataFrame:
     if garbled:
         _log.warning("skipped %d garbled NMEA sentences", garbled)
     rows = [fix.as_row() for fix in nmea.dated([*fixes, *receiver.flush()])]
-    return as_text(pd.DataFrame(rows), unit="fix")
+    return as_text(pd.DataFrame(rows), unit="fix", datum="sea")
 
 
 def read_parquet(path: Path) -> pd.DataFrame:

@@ -1,0 +1,175 @@
+"""A sensor's outliers: how many there are, and their one density.
+
+For rows of d components it is flat out to a radius, the width, and falls as distance^-(d + 1)
+beyond, so that the core holds 1 / (d + 1) of it. Scalar channels also have a likelier side.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kalmansac._arena import Arena, take
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import kernel
+from kalmansac.filter.kernel.gaussian import log_add
+from kalmansac.filter.kernel.modes import is_healthy
+from kalmansac.filter.kernel.rows import Batch, Projection
+
+
+class Outliers(NamedTuple):
+    """As they are expected in one reading."""
+
+    rows: int
+    exclusive: bool
+    share: float  # of inliers
+    firmness: float  # of that share, in rows; infinite where at most one row is true
+    width: float
+    scatter: float  # as the prior
+    high: float  # log of the density on the high side, over that with no likelier side
+    low: float
+    core: float  # the log density of all rows, were they all in the core
+    edge: Floats  # for each row, log of the stated noise's peak density over the core's
+    tilt: float  # what makes `log_labelling` sum to one: for the rows' own odds
+    scale: float  # and in all
+
+
+@kernel
+def inlier_share(priors: Any, mode: Any) -> float:
+    first = priors.share_count
+    return (mode.inliers + priors.share * first) / (mode.chances + first)
+
+
+@kernel
+def outlier_side(priors: Any, sensor: Any) -> float:
+    return sensor.lead / (sensor.outliers + priors.side_count)
+
+
+@kernel
+def expect_outliers(
+    arena: Arena, priors: Any, sensor: Any, batch: Batch, favour: Floats, mode: Any
+) -> Outliers:
+    """`favour` is each row's own log odds of being true, and `mode` the leader's."""
+    share, rows = inlier_share(priors, mode), batch.usable
+    width = max(sensor.width, priors.least_width * math.sqrt(mode.variance))
+    edge, heed = take(arena, batch.dims.shape, np.float64), min((1 - share) / priors.favoured, 1.0)
+    dims, room, core, tilt = 0, 0.0, 0.0, 0.0
+    for i in range(len(edge)):
+        if batch.dims[i] != dims:
+            dims = batch.dims[i]
+            room = math.log(dims + 1) + dims * math.log(width / math.sqrt(2))
+            room -= math.lgamma(dims / 2 + 1)
+        own = favour[0, min(i, favour.shape[1] - 1)] * heed + favour[1, min(i, favour.shape[1] - 1)]
+        edge[i] = room + own
+        tilt -= math.log1p(share * math.expm1(own)) if own and dims else 0.0
+        core -= room + dims * math.log(2 * math.pi) / 2
+    side = 0.0 if sensor.detects else outlier_side(priors, sensor)
+    high, low = (math.log1p(side), math.log1p(-side)) if side else (0.0, 0.0)
+    firmness, scale = np.inf, tilt
+    if rows > 1 and not sensor.exclusive:
+        most = priors.dispersion * max(0.5 / share, 1.0)
+        firmness = min(mode.chances + priors.share_count, most)
+        scale += math.lgamma(firmness) - math.lgamma(firmness + rows)
+        scale -= math.lgamma(share * firmness) + math.lgamma((1 - share) * firmness)
+    exclusive = sensor.exclusive != 0
+    return Outliers(
+        rows, exclusive, share, firmness, width, priors.scatter, high, low, core, edge, tilt, scale
+    )
+
+
+@kernel
+def unlearned(model: Outliers) -> Outliers:
+    """The same, with every share of inliers as likely as any other."""
+    if model.firmness == np.inf:
+        return model
+    rows, exclusive, _, _, width, scatter, high, low, core, edge, tilt, _ = model
+    scale = tilt - math.lgamma(rows + 2)
+    return Outliers(rows, exclusive, 0.5, 2.0, width, scatter, high, low, core, edge, tilt, scale)
+
+
+@kernel
+def log_labelling(model: Outliers, inliers: float) -> float:
+    """The log probability of one labelling, before the values are seen: a beta-binomial."""
+    if model.firmness == np.inf:
+        return np.log(model.share / model.rows if inliers else 1 - model.share) + model.scale
+    a, b = model.share * model.firmness, (1 - model.share) * model.firmness
+    return math.lgamma(a + inliers) + math.lgamma(b + model.rows - inliers) + model.scale
+
+
+@kernel
+def log_odds(model: Outliers, inliers: float) -> float:
+    """That one more row is true, beside so many that are."""
+    if model.firmness == np.inf:
+        return log_labelling(model, 1.0) - log_labelling(model, 0.0)
+    a, b = model.share * model.firmness, (1 - model.share) * model.firmness
+    return math.log((a + inliers) / (b + max(model.rows - 1 - inliers, 0.0)))
+
+
+@kernel
+def usual_inliers(model: Outliers) -> float:
+    return model.share * (1 if model.exclusive else model.rows)
+
+
+@kernel
+def thinning(model: Outliers, seen: Projection, gain: float, dims: int, i: int) -> float:
+    """Log of the density at row `i` over that in the core. Doubt in the state widens the core."""
+    core, volume, error, total = (model.width * gain) ** 2, 1.0, 0.0, 0.0
+    for a in range(len(seen.residual)):
+        widened = core + model.scatter * seen.variance[a, i]
+        error, volume = error + seen.residual[a, i] ** 2 / widened, volume * (widened / core)
+        if volume > 1.01:  # below this, the logarithm is its first term
+            total, volume = total + math.log(volume), 1.0
+    total += volume - 1 + ((dims + 1) * math.log(error) if error > 1.0 else 0.0)
+    return (model.high if seen.residual[0, i] > 0.0 else model.low) - total / 2
+
+
+@kernel
+def discount_stale(model: Outliers, priors: Any, sensor: Any, dims: Ints, repeats: Ints) -> None:
+    """A row that repeats itself among fresh ones may be stale, which is one more way to be wrong.
+
+    A stale row's density is one over the size of a cell of the sensor's resolution.
+    """
+    for i in repeats:
+        cell = dims[i] * math.log(sensor.resolution / math.sqrt(2 * math.pi))
+        stale = np.log(priors.sticks / priors.holds) - cell
+        model.edge[i] = -log_add(-model.edge[i], stale)
+
+
+@kernel
+def learn_share(priors: Any, model: Outliers, mode: Any, inliers: float) -> None:
+    """Each hypothesis counts its own verdicts, so that hindsight corrects the count.
+
+    A run of misses may mean a lost track, so it counts only once the target has been seen again.
+    """
+    mode.unproven += is_healthy(mode) * (1 if model.exclusive else model.rows)
+    if inliers:
+        keep = 1 - 1 / priors.outlier_memory
+        mode.chances, mode.unproven = keep * mode.chances + mode.unproven, 0.0
+        mode.inliers = keep * mode.inliers + inliers
+
+
+@kernel
+def learn_outliers(
+    priors: Any, sensor: Any, batch: Batch, seen: Projection, shares: Floats, mode: Any
+) -> None:
+    """Their width and side, from the leader's residuals, labels and mode."""
+    healthy = is_healthy(mode)
+    keep, outliers, lead, outside = 1 - 1 / priors.outlier_memory, 0.0, 0.0, 0.0
+    for i in range(len(shares)):
+        if batch.dims[i] and shares[i] < 1.0:
+            error, doubt = 0.0, 1 - shares[i]
+            for a in range(len(seen.residual)):
+                error += seen.residual[a, i] ** 2
+            outliers += doubt
+            outside += doubt * ((error > sensor.width**2) * (1 + 1 / batch.dims[i]) - 1)
+            lead += doubt * np.sign(seen.residual[0, i]) * (len(seen.residual) == 1)
+    sensor.lead = keep * sensor.lead + healthy * lead
+    sensor.outliers = keep * sensor.outliers + healthy * outliers
+    # A step up the likelihood, which peaks where the core holds its due share of the outliers.
+    if outliers:
+        step = outside / (outliers + math.sqrt(sensor.outliers) + priors.share_count)
+        sensor.width = max(
+            sensor.width * math.exp(step), priors.least_width * math.sqrt(min(mode.variance, 1.0))
+        )

@@ -1,0 +1,152 @@
+"""All that the hypotheses have in common when they meet one reading."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kalmansac._arena import Arena, take, zeros
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import kernel
+from kalmansac.filter.kernel import ladder
+from kalmansac.filter.kernel.gaussian import Belief, clone
+from kalmansac.filter.kernel.memory import JUMPS, PLACES, READS, SENSES, Memory
+from kalmansac.filter.kernel.mixture import Mixture, belief
+from kalmansac.filter.kernel.modes import find_repeats, find_witnesses, sticking
+from kalmansac.filter.kernel.outliers import Outliers, discount_stale, expect_outliers, thinning
+from kalmansac.filter.kernel.rows import FAR, Batch, Projection, project
+from kalmansac.ransac.sampling import Random
+
+
+class Structure(NamedTuple):
+    """What the motion and the sensor declare."""
+
+    ladders: Ints  # of each state
+    sensed: Ints  # the states whose pending noise this reading settles
+    placed: Ints  # those in which a new object may be anywhere
+    adapts: Ints  # the ladders that move at this reading
+    relocates: bool  # whether a jump in the placed states is to another object
+    redraws: Floats  # as `ladder.redraws`
+    likely: Ints  # the highest level that each ladder may well be redrawn to
+
+
+class Prospect(NamedTuple):
+    """The reading, as the leader expects it."""
+
+    witnesses: Ints
+    structure: Structure
+    variance: float  # of the noise
+    outliers: Outliers
+    expected: Projection  # the rows, in stated deviations
+    thinned: Floats  # each row's `thinning` there, which is all that a blind sensor's rows obey
+    failure: float  # how much likelier the rows are from a sensor that has failed
+    sticks: float  # the odds that the reading is stale; zero unless it repeats the last
+
+
+class Scan(NamedTuple):
+    arena: Arena
+    priors: Any
+    budget: Any
+    minor: float  # the logs of these two in the budget
+    negligible: float
+    sensor: Any  # a copy of its record, which the step brings up to date
+    slot: int
+    batch: Batch
+    random: Random
+    spending: Ints  # as `consensus` has it
+    column: Floats  # room for a state
+    ahead: Prospect
+
+
+@kernel
+def meet(
+    arena: Arena, memory: Memory, parents: Mixture, sensor: Any, slot: int, t: float, batch: Batch,
+    favour: Floats, values: Floats, previous: Floats, std: Floats,
+) -> Prospect:  # fmt: skip
+    priors, mode = memory.priors[0], parents.modes[0, slot]
+    structure = _structure(arena, memory, parents, batch, slot)
+    outliers = expect_outliers(arena, priors, sensor, batch, favour, mode)
+    repeats, sticks = take(arena, batch.dims.shape, np.int64), 0.0
+    repeats = repeats[: find_repeats(sensor, values, previous, std, batch.dims, repeats)]
+    if len(repeats) < batch.usable:
+        discount_stale(outliers, priors, sensor, batch.dims, repeats)
+    elif not sensor.trusted:
+        sticks = sticking(priors, sensor, batch.usable * values.shape[1])
+    leader, column = clone(arena, belief(parents, 0)), take(arena, memory.shift.shape, np.float64)
+    ladder.commit(
+        leader.root, parents.pending[0], parents.levels[0], memory.ladders, structure.sensed, column
+    )
+    expected = project(arena, batch, 0, 1.0, leader)
+    thinned = zeros(arena, batch.dims.shape, np.float64)
+    for i in range(len(thinned)):
+        if batch.dims[i]:
+            thinned[i] = thinning(outliers, expected, 1.0, batch.dims[i], i)
+    witnesses = take(arena, memory.sensors.shape, np.int64)
+    witnesses = witnesses[: find_witnesses(memory.sensors, memory.roles, slot, t, witnesses)]
+    failure = 0.0
+    if len(witnesses) and not sensor.detects and values.shape == previous.shape:
+        # A failed channel's values stay among its own, wherever the target is.
+        changes = Projection(
+            take(arena, expected.residual.shape, np.float64),
+            expected.slope,
+            zeros(arena, expected.variance.shape, np.float64),
+        )
+        for i in range(len(thinned)):
+            for a in range(values.shape[1]):
+                change = (values[i, a] - previous[i, a]) / std[min(i, len(std) - 1), a]
+                changes.residual[a, i] = change if abs(change) < FAR else 0.0
+            failure += thinning(outliers, changes, 1.0, batch.dims[i], i) - thinned[i]
+    failure = math.exp(min(max(failure, 0.0), math.log(FAR)))
+    return Prospect(
+        witnesses, structure, mode.variance, outliers, expected, thinned, failure, sticks
+    )
+
+
+@kernel
+def _structure(
+    arena: Arena, memory: Memory, parents: Mixture, batch: Batch, slot: int
+) -> Structure:
+    pending, usage = parents.pending[0], parents.usage[0]
+    roles, ladders, priors = memory.roles[slot], memory.ladders, memory.priors[0]
+    lists, relocates = take(arena, (3, len(roles)), np.int64), False
+    sensed = placed = adapts = 0
+    for j in range(len(roles)):
+        lists[0, sensed], lists[1, placed] = j, j
+        sensed, placed = sensed + int(roles[j] & SENSES > 0), placed + int(roles[j] & PLACES > 0)
+        relocates |= roles[j] & JUMPS > 0
+    for k in range(0 if memory.sensors[slot].trusted else len(usage)):
+        read, noise = False, 0.0
+        for j in lists[0, :sensed]:
+            if ladders[j] == k:
+                read, noise = read or roles[j] & READS > 0, noise + pending[j, j]
+        lists[2, adapts] = k
+        adapts += int(read and noise > 0.0)
+    redraws, noises = take(arena, usage.shape, np.float64), zeros(arena, (len(usage),), np.float64)
+    slopes = project(arena, batch, 0, 1.0, Belief(parents.means[0], pending)).slope
+    for j in range(len(slopes)):
+        for a in range(slopes.shape[1]):
+            for i in range(slopes.shape[2]):
+                noises[ladders[j]] += slopes[j, a, i] ** 2 / (batch.usable * slopes.shape[1])
+    ladder.redraws(priors, usage, parents.levels[0], noises, redraws)
+    likely = zeros(arena, noises.shape, np.int64)
+    for k in lists[2, :adapts]:
+        for rung in range(ladder.RUNGS):
+            likely[k] = rung if redraws[k, rung] > memory.budget[0].likely else likely[k]
+    return Structure(
+        ladders, lists[0, :sensed], lists[1, :placed], lists[2, :adapts], relocates, redraws, likely
+    )
+
+
+@kernel
+def foresee(scan: Scan, parents: Mixture, p: int) -> Belief:
+    """Parent `p`'s prediction at the highest level of process noise that it is likely to have."""
+    prior, structure = clone(scan.arena, belief(parents, p)), scan.ahead.structure
+    levels = take(scan.arena, structure.likely.shape, np.int64)
+    for k in range(len(levels)):
+        levels[k] = max(parents.levels[p, k], structure.likely[k])
+    ladder.commit(
+        prior.root, parents.pending[p], levels, structure.ladders, structure.sensed, scan.column
+    )
+    return prior
