@@ -132,15 +132,16 @@ def recall(
     arena = Arena(words[1:], words[:1].view(np.int64))
     rewind(arena, 0)
     table = open_table(Arena(block, zeros(arena, (1,), np.int64)))
-    first = open_memory(arena, memory).priors[0].blocked_count
+    priors = open_memory(arena, memory).priors[0]
+    first = priors.blocked_count
     for i in range(len(keys) if slot < len(table.histories) else 0):
         c, counts = _find(table, slot, keys[i], 0), table.histories[slot].verdicts
         if c >= 0 and table.sources[c].inlier >= 0:
             last = table.sources[c].inlier
             true, false = counts[0, 1] + counts[1, 1], counts[0, 0] + counts[1, 0]
             usual = first * (counts[last, 0] + counts[last, 1] + 1) / (true + false + 2)
-            odds[i] = math.log((counts[last, 1] + usual) / (counts[last, 0] + usual))
-            odds[i] -= math.log((true + first) / (false + first))
+            ratio = (counts[last, 1] + usual) / (counts[last, 0] + usual)
+            odds[i] = priors.verdict_weight * math.log(ratio * (false + first) / (true + first))
 
 
 @uncounted_entry

@@ -43,6 +43,12 @@ def inlier_share(priors: Any, mode: Any) -> float:
 
 
 @kernel
+def outlier_width(sensor: Any, mode: Any) -> float:
+    """In stated deviations. Where those prove too large, so does the first guess of the width."""
+    return sensor.width * math.sqrt(min(mode.variance, 1.0))
+
+
+@kernel
 def outlier_side(priors: Any, sensor: Any) -> float:
     return sensor.lead / (sensor.outliers + priors.side_count)
 
@@ -53,7 +59,7 @@ def expect_outliers(
 ) -> Outliers:
     """`favour` is each row's own log odds of being true, and `mode` the leader's."""
     share, rows = inlier_share(priors, mode), batch.usable
-    width = max(sensor.width, priors.least_width * math.sqrt(mode.variance))
+    width = max(outlier_width(sensor, mode), priors.least_width * math.sqrt(mode.variance))
     edge, heed = take(arena, batch.dims.shape, np.float64), min((1 - share) / priors.favoured, 1.0)
     dims, room, core, tilt = 0, 0.0, 0.0, 0.0
     for i in range(len(edge)):
@@ -155,7 +161,7 @@ def learn_outliers(
     priors: Any, sensor: Any, batch: Batch, seen: Projection, shares: Floats, mode: Any
 ) -> None:
     """Their width and side, from the leader's residuals, labels and mode."""
-    healthy = is_healthy(mode)
+    healthy, core = is_healthy(mode), outlier_width(sensor, mode) ** 2
     keep, outliers, lead, outside = 1 - 1 / priors.outlier_memory, 0.0, 0.0, 0.0
     for i in range(len(shares)):
         if batch.dims[i] and shares[i] < 1.0:
@@ -163,13 +169,11 @@ def learn_outliers(
             for a in range(len(seen.residual)):
                 error += seen.residual[a, i] ** 2
             outliers += doubt
-            outside += doubt * ((error > sensor.width**2) * (1 + 1 / batch.dims[i]) - 1)
+            outside += doubt * ((error > core) * (1 + 1 / batch.dims[i]) - 1)
             lead += doubt * np.sign(seen.residual[0, i]) * (len(seen.residual) == 1)
     sensor.lead = keep * sensor.lead + healthy * lead
     sensor.outliers = keep * sensor.outliers + healthy * outliers
     # A step up the likelihood, which peaks where the core holds its due share of the outliers.
     if outliers:
         step = outside / (outliers + math.sqrt(sensor.outliers) + priors.share_count)
-        sensor.width = max(
-            sensor.width * math.exp(step), priors.least_width * math.sqrt(min(mode.variance, 1.0))
-        )
+        sensor.width = max(sensor.width * math.exp(step), priors.least_width)

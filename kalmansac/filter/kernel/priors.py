@@ -43,6 +43,7 @@ class Priors(NamedTuple):
     lasts: float = 300.0  # readings, where the sensor does not say
     slack: float = 0.8  # a variance above this share of the stated one leaves nothing to last
     blocked_count: float = 5.0  # the pseudo-count with which a channel's verdicts are independent
+    verdict_weight: float = 0.3  # of its last one, which a wrong track would else use as proof
 
     # Outliers
     share: float = 0.9  # of inliers, at first

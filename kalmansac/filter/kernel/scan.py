@@ -129,6 +129,8 @@ def _structure(
         for a in range(slopes.shape[1]):
             for i in range(slopes.shape[2]):
                 noises[ladders[j]] += slopes[j, a, i] ** 2 / (batch.usable * slopes.shape[1])
+    for k in range(len(noises)):
+        noises[k] /= min(parents.modes[0, slot].variance, 1.0)
     ladder.redraws(priors, usage, parents.levels[0], noises, redraws)
     likely = zeros(arena, noises.shape, np.int64)
     for k in lists[2, :adapts]:
