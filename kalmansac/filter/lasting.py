@@ -228,7 +228,7 @@ def _update(
     correlation = history.products / history.squares if history.squares else 0.0
     learned = unexplained(priors, variance)
     if correlation > chance and not memory.sensors[slot].trusted:
-        learned += correlation * variance
+        learned += correlation * max(variance - _freshness(seen, jacobian, inliers), 0.0)
     seconds = stated[0] or max(priors.lasts * memory.sensors[slot].period, 1e-300)
     seconds = seconds if stated[0] or memory.sensors[slot].period else np.inf
     history.pairs, history.products = keep * history.pairs, keep * history.products
@@ -241,7 +241,8 @@ def _update(
     for j in range(n):
         A[j, j] = 1.0
     for a in range(components):
-        size = math.sqrt(stated[min(a + 1, len(stated) - 1)] ** 2 * max(variance, 1.0) + learned)
+        own = stated[min(a + 1, len(stated) - 1)] ** 2  # which grows as the whole error does
+        size = math.sqrt(own * (own + max(variance, 1.0)) / (own + 1) + learned)
         shared = _claim(table, slot, _SHARED, a, t)
         table.sources[shared].seconds = seconds
         for i in range(rows):
@@ -262,6 +263,20 @@ def _update(
     for c in range(table.sizes[3]):
         for i in range(n):
             table.cross[c, i] += pulls[c, i]
+
+
+@kernel
+def _freshness(seen: Projection, jacobian: Floats, inliers: Mask) -> float:
+    """The rows' leverage for each state read. So much of their error is in P already, as white."""
+    leverage, read = 0.0, 0
+    for j in range(len(jacobian)):
+        largest = 0.0
+        for a in range(jacobian.shape[1]):
+            for i in range(jacobian.shape[2]):
+                leverage += inliers[i] * seen.slope[j, a, i] ** 2
+                largest = max(largest, abs(jacobian[j, a, i]))
+        read += int(largest > 0.0)
+    return leverage / max(read, 1)
 
 
 @kernel

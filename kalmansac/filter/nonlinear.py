@@ -42,14 +42,16 @@ def _look_elsewhere(
     memory, part = unpack(result.memory), parts[0]
     channel, rows = part.channel, slice(len(part.z))
     sensor, size = memory["sensors"][channel.slot], channel.sample_size(part)
-    # Ask less and less often while the surprises last, and seldom while there are none.
-    surprises = int(sensor["surprises"]) - (len(part.z) <= size)
+    inliers, distances = result.inliers[rows], memory["distances"][rows]
+    accepted = np.count_nonzero(inliers)
+    # One surprise may be chance. Ask less and less often while they last, and seldom without any.
+    chance = len(part.z) <= size or (accepted >= size and len(part.z) > 3 * size)
+    surprises = int(sensor["surprises"]) - chance
     if memory["priors"]["jumps"] == 0 or not (_is_due(surprises) or _is_due(sensor["readings"])):
         return None
-    inliers, distances = result.inliers[rows], memory["distances"][rows]
     if not channel.sensor.curved and 2 * np.sum(distances > _REMOTE) < len(part.z):
         return None
-    spare = np.count_nonzero(inliers) > size + 1  # rows to spare confirm the track
+    spare = accepted > size + 1  # rows to spare confirm the track
     if spare and not is_mirrored(part, inliers, distances, result.x):
         return None
     periods = np.zeros(len(result.x)) if state.periods is None else state.periods

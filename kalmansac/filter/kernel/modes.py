@@ -96,9 +96,10 @@ def forecast(priors: Any, modes: Records, slot: int, witnesses: Ints, sticks: fl
 
 
 @kernel
-def noise_change(priors: Any, before: float, after: float) -> float:
+def noise_change(priors: Any, sensor: Any, before: float, after: float) -> float:
     """The log probability of a sudden change of variance. The greater a rise, the rarer."""
-    return np.log(priors.noise_changes / math.sqrt(max(after / before, 1.0)))
+    rise = after / (before + sensor.lasting)
+    return np.log(priors.noise_changes * min(priors.usual_rise / rise, 1.0))
 
 
 @kernel

@@ -33,10 +33,11 @@ class Priors(NamedTuple):
     stays_stuck: float = 0.9
     resumes: float = 1e-3  # a stale value becomes true again
     holds: float = 1e-2  # a healthy sensor repeats itself at rest, however fine its resolution
-    noise_changes: float = 2e-4  # its noise changes at once
+    noise_changes: float = 5e-3  # its noise changes at once
+    usual_rise: float = 4.0  # of its variance then; a greater one is rarer in proportion
     noise_count: float = 20.0  # the pseudo-count of the noise that was stated, or has just changed
     noise_memory: float = 100.0  # readings
-    overstated: float = 3.0  # the variance is at most this many times that of the last few readings
+    overstated: float = 2.0  # the variance is at most this many times that of the last few readings
     least_noise: float = 1e-4  # the smallest multiple of the stated variance
 
     # Errors that last

@@ -65,7 +65,7 @@ def propose(scan: Scan, parents: Mixture, hinted: bool) -> tuple[Groups, bool]:
             # At random; and in the end up to the noise for which all outliers would pass.
             steps = math.log(scan.ahead.outliers.width**2 / variance) / math.log(budget.noise_step)
             more = random_below(scan.random, int(steps) + 1 if stubborn else 2) if several else 1
-            variance *= budget.noise_step ** (1 + more)
+            variance = (variance + sensor.lasting) * budget.noise_step ** (1 + more)
         else:
             wanted = variance > budget.noise_step / 2 and (phase < 2 or not several)
             variance = 1.0 if phase % 2 else max(variance / budget.noise_step**2, 1.0)

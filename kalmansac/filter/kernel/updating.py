@@ -51,6 +51,9 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
         # A jump to a known ghost starts out negligible, and must still be able to build up.
         known = components[c].seen_by != parents.components[changes[c].parent].seen_by
         least = scan.negligible + (scan.minor if known and weight == best else 0.0)
+        # Channels have no ghosts to wait in, so the same goes for one that explains more of them.
+        if g > 0 and weight == best and not scan.sensor.detects:
+            least *= 3 if groups.records[g].rows > groups.records[0].rows + 1 else 1
         if weight > least and (wanted or weight > min(scan.minor, best + light)):
             # The best of a kind comes sooner, as does one that is gaining.
             gain = max(weight - parents.components[changes[c].parent].weight, 0.0)

@@ -102,7 +102,7 @@ def weigh(scan: Scan, parents: Mixture, groups: Groups, hinted: bool) -> tuple[C
             lines, scatter = lines_of(scan, groups, g, view_of(scan.batch, p))
             fit = 0.0 if trusted else group.peak
             if group.variance and group.variance != variance:
-                fit += noise_change(scan.priors, variance, group.variance)
+                fit += noise_change(scan.priors, scan.sensor, variance, group.variance)
                 variance = group.variance
             fit -= scatter / variance / 2
             fit -= group.dims * math.log(variance) / 2 if variance != 1.0 else 0.0
