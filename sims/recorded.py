@@ -1,4 +1,4 @@
-"""RMSE of `kalmansac track`, filtered and smoothed, on a recorded log with ground truth.
+"""RMSE and coverage of `kalmansac track`, filtered and smoothed, on a log with ground truth.
 
 usage: python sims/recorded.py LOG_OR_CONFIG TRUTH.csv [FROM TO]
 
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pymap3d
+from scipy.stats import chi2
 
 from kalmansac.cli import main
 
@@ -38,10 +39,20 @@ def errors(track, truth):
     return found - true if "x" in track else np.array(pymap3d.geodetic2enu(*found, 0, *true, 0)[:2])
 
 
+def coverage(track, error):
+    """How often the horizontal 95% ellipse holds the truth."""
+    names = ["std_east", "std_north"] if "std_east" in track else ["std_x", "std_y"]
+    (a, b), r = error[:2] / track[names].to_numpy().T, track.correlation.to_numpy()
+    return np.mean((a**2 - 2 * r * a * b + b**2) / (1 - r**2) < chi2.ppf(0.95, 2))
+
+
 for name, options in {"filtered": [], "smoothed": ["--smooth"]}.items():
     track = follow(sys.argv[1], *options)
     if len(sys.argv) > 3:
         track = track[track.time.between(float(sys.argv[3]), float(sys.argv[4]))]
-    squares = (errors(track, pd.read_csv(sys.argv[2])) ** 2).mean(axis=1)
+    error = errors(track, pd.read_csv(sys.argv[2]))
+    squares = (error**2).mean(axis=1)
     spatial = f", 3-D: {squares.sum() ** 0.5:.3g}" * (len(squares) > 2)
     print(f"{name} horizontal RMSE: {squares[:2].sum() ** 0.5:.3g}{spatial}")
+    bounded = np.mean(np.hypot(*error[:2]) <= track.bound)
+    print(f"{name} coverage: {coverage(track, error):.1%} by the ellipse, {bounded:.1%} by `bound`")

@@ -15,7 +15,7 @@ from kalmansac.sensors import Position, Pseudorange, Range, Sensor
 # Lasting errors, in metres and seconds: of a satellite fix on each level axis, and of a range.
 _FIX, _FIX_LASTS = 1.5, 100.0
 _RANGE, _RANGE_LASTS = 0.073, 30.0
-_REFLECTIONS, _REFLECTIONS_LAST = 1.15, 60.0  # of a pseudorange, as a multiple of its jitter
+_REFLECTIONS, _REFLECTIONS_LAST = 1.1, 60.0  # of a pseudorange, as a multiple of its jitter
 
 
 def guess_std(log: Log, alike: bool) -> Floats:

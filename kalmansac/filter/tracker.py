@@ -258,14 +258,15 @@ class KalmanSAC:
             rows, result = fuse_nonlinear(state, self._motion, t, move, parts)
         if not result.findings.finite:
             raise overflow(t)
+        state = follow(state, t, move, rows, result, keys)  # while the angles still fit the rows
         if state.periods is not None:
             angles.rewind(result, state.periods)
             if result.findings.jumped:
                 memory = angles.doubt_after_jump(
                     result.memory, self._motion, parts[0].channel.names
                 )
-                result = result._replace(memory=memory)
-        return follow(state, t, move, rows, result, keys), result
+                state, result = state._replace(memory=memory), result._replace(memory=memory)
+        return state, result
 
     def _place(
         self, state: State, t: float, parts: list[Part], move: Transition

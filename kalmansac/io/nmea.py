@@ -59,8 +59,8 @@ class Receiver:
         if sentence.msgID != "GST" and math.isnan(last.latitude):
             last = last._replace(latitude=sentence.lat, longitude=sentence.lon)
         stated = {name: getattr(sentence, own, "") for own, name in _FIGURES.items()}
-        figures = {name: v for name, v in stated.items() if isinstance(v, float | int)}
-        last = last._replace(figures=last.figures | figures)
+        # In place, so that a file's fix gains them even from a sentence that was not expected.
+        last.figures.update({name: v for name, v in stated.items() if isinstance(v, float | int)})
         if isinstance(today := getattr(sentence, "date", None), date):
             last = last._replace(day=(today - _EPOCH.date()).days, dated=True)
         if isinstance(height := getattr(sentence, "alt", None), float | int):
