@@ -131,3 +131,20 @@ def test_a_robot_whose_camera_errs_for_seconds_does_as_well_with_its_noise_estim
     track, error = run(Wheeled(1e-2, 1e-2), RangeBearing([0.03, 0.01]), True)
     assert error < 1.15 * honest[1]
     assert coverage(track, truth) > 0.8
+
+
+@pytest.mark.parametrize("std", [1.5, 1.6, 15])
+def test_tune_keeps_a_stated_lasting_error(std):
+    z, gps = np.random.default_rng(0).normal(0, 0.55, (200, 2)), Position(std, lasting=(1.5, 100))
+    sensor = ks.tune(RandomWalk(2, 1e-3), map(gps.reading, range(200), z)).readings[0].sensor
+    assert sensor.lasting == gps.lasting
+    assert np.sqrt(sensor.std**2 - 1.5**2) == pytest.approx(0.55, 0.25)
+
+
+@pytest.mark.parametrize("guess", [0.02, 0.06, 0.2, 200])
+@pytest.mark.parametrize("seed", range(3))
+def test_tune_finds_a_noise_that_was_guessed_far_off(guess, seed):
+    rng = np.random.default_rng(seed)
+    z = rng.normal(rng.normal(0, 0.3, (300, 2)).cumsum(axis=0).cumsum(axis=0), 2.0)
+    tuned = ks.tune(ConstantVelocity(2, 0.1), map(Position(guess).reading, range(300), z))
+    assert tuned.readings[0].sensor.std == pytest.approx(2, 0.25)

@@ -35,7 +35,7 @@ def test_a_column_gives_each_row_its_deviation(names):
     out = track(walk(std).assign(**dict.fromkeys(names, std)))
     assert out.outliers.sum() <= 2
     assert out.std_x[140] < min(0.1, out.std_x[190] / 5)
-    assert (np.hypot(out.x - T, out.y) < out.bound).all()
+    assert (np.hypot(out.x - T, out.y) < out.bound)[2:].all()
 
 
 def test_a_given_std_replaces_the_column():
@@ -71,8 +71,39 @@ def test_the_noise_is_found_with_any_number_of_rows(rows, capsys):
 
 
 def test_fixes_get_a_lasting_error_that_the_printed_options_reproduce(capsys):
-    log = walk(0.2)
-    log = pd.DataFrame({"time": T, "lat": log.y / 111e3 + 1, "lon": log.x / 111e3 + 1})
-    out = track(log)
+    out = track(log := as_fixes(walk(0.2)))
     assert 1.4 < out.std_east.iloc[-1] < 1.7
     assert track(log, *re.search("noise: (.*)", capsys.readouterr().out)[1].split()).equals(out)
+
+
+def as_fixes(log):
+    return pd.DataFrame({"time": T, "lat": log.y / 111e3 + 1, "lon": log.x / 111e3 + 1})
+
+
+def test_plain_fixes_do_not_inherit_the_accuracy_of_rtk():
+    plain = (T > 100) & (T < 160)
+    out = track(as_fixes(walk(np.where(plain, 2, 0.02))).assign(fix_quality=np.where(plain, 1, 4)))
+    assert out.outliers.sum() <= 2
+
+
+@pytest.mark.parametrize("first", [50, 0.01])
+def test_rows_that_state_nothing_get_the_noise_that_they_show(first):
+    out = track(walk(1).assign(accuracy=(T == 0) * first))
+    assert out.outliers.sum() <= 2 and 0.1 < out.std_x.median() < 1
+
+
+def test_a_word_costs_one_cell_and_degrees_become_metres(caplog):
+    log = as_fixes(walk(1)).assign(**{"std_lat (deg)": "1e-5", "std_lon_deg": 2e-5})
+    log.loc[7, "std_lat (deg)"] = "good"
+    log.to_csv("log.csv", index=False)
+    assert_allclose(ks.read("log.csv").std[6:8], [[2.22, 1.11], [2.22, np.nan]])
+    assert "ignored text in 1 cells of 'std_lat (deg)'" in caplog.text
+
+
+def test_an_object_with_one_row_borrows_its_noise_and_has_no_bound():
+    out = track(pd.concat([walk(2).assign(tag="a"), walk(2)[:1].assign(tag="b")]), "--by", "tag")
+    assert out.std_x.iloc[-1] == pytest.approx(2, 0.25) and np.isnan(out.bound.iloc[-1])
+
+
+def test_the_usual_lasting_error_can_be_turned_off():
+    assert track(as_fixes(walk(0.2)), "--lasting", "0,1").std_east.iloc[-1] < 0.2

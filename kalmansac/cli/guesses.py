@@ -12,6 +12,7 @@ from kalmansac._arrays import Floats
 from kalmansac.io.log import Log
 from kalmansac.sensors import Position, Pseudorange, Range, Sensor
 
+FEW = 5  # rows, below which a log shows nothing of its noise
 # Lasting errors, in metres and seconds: of a satellite fix on each level axis, and of a range.
 _FIX, _FIX_LASTS = 1.5, 100.0
 _RANGE, _RANGE_LASTS = 0.073, 30.0

@@ -120,7 +120,8 @@ class Global(Local):
 def _ellipse(known: dict[str, Any], axes: Any, P: Floats, bound: float) -> dict[str, Any]:
     if not all(known[f"std_{axis}"] for axis in axes[:2]):
         return {"correlation": None, "bound": None}
-    return {"correlation": P[0, 1] / math.sqrt(P[0, 0] * P[1, 1]), "bound": bound}
+    known_bound = None if bound > UNOBSERVED * math.sqrt(min(P[0, 0], P[1, 1])) else bound
+    return {"correlation": P[0, 1] / math.sqrt(P[0, 0] * P[1, 1]), "bound": known_bound}
 
 
 def layout_for(axes: tuple[str, ...], std: float | None, q: float) -> Local:

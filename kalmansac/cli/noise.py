@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.cli.guesses import usual_lasting, with_lasting
+from kalmansac.cli.guesses import FEW, usual_lasting, with_lasting
 from kalmansac.cli.plan import Plan, Source
 from kalmansac.filter.tracker import Message
 from kalmansac.filter.tuning import STRETCHES, estimate
@@ -31,11 +31,28 @@ def estimate_noise(plan: Plan, progress: Callable[[], None]) -> Plan:
         _runs(plan),
         [source.sensor.name for source in plan.sources if source.guessed],
         plan.prior,
-        progress,
+        progress=progress,
     )
     tuned = plan.with_noise(**{key: _rounded(value) for key, value in noises(factors).items()})
     sources = [_scaled(s, scales[s.sensor.name]) if s.guessed else s for s in plan.sources]
     return replace(tuned, sources=sources)
+
+
+def estimate_each(plans: dict[str, Plan], progress: Callable[[], None]) -> dict[str, Plan]:
+    """Each object's own. One with too few rows takes that of the one with the most."""
+    rows = {key: sum(len(log.t) for log in plan.logs) for key, plan in plans.items()}
+    longest = max(rows, key=rows.__getitem__)
+    found = {k: estimate_noise(plans[k], progress) for k in plans if rows[k] >= FEW or k == longest}
+    return {key: found.get(key) or _like(plan, found[longest]) for key, plan in plans.items()}
+
+
+def _like(plan: Plan, other: Plan) -> Plan:
+    sources = [
+        own._replace(sensor=model.sensor) if own.guessed else own
+        for own, model in zip(plan.sources, other.sources, strict=True)
+    ]
+    noises = {key: vars(other.motion.parts[0])[key] for key in plan.guessed}
+    return replace(plan.with_noise(**noises), sources=sources)
 
 
 def _runs(plan: Plan) -> list[list[Message]]:

@@ -57,8 +57,12 @@ def positives(text: str) -> tuple[float, ...]:
     return tuple(map(positive, text.split(",")))
 
 
+def sizes(text: str) -> tuple[float, ...]:
+    return tuple(0.0 if _number(part) == 0 else positive(part) for part in text.split(","))
+
+
 def positive(text: str) -> float:
-    if not 1e-30 < (value := _number(text)) < 1e30:
+    if not 1e-30 <= (value := _number(text)) <= 1e30:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number between 1e-30 and 1e30")
     return value
 

@@ -10,7 +10,7 @@ import numpy as np
 import pymap3d
 
 from kalmansac._arrays import Floats
-from kalmansac.cli.guesses import guess_q, guess_std, usual_lasting, with_lasting
+from kalmansac.cli.guesses import FEW, guess_q, guess_std, usual_lasting, with_lasting
 from kalmansac.filter.status import Status
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.io.frames import Frame, Tangent
@@ -104,14 +104,29 @@ def make_source(
     if "std" in settings:
         return Source(kind(**settings), replace(log, std=None), False)
     if log.std is not None and np.isfinite(log.std).any():
-        typical = np.nanmedian(np.where(np.isfinite(log.std), log.std, np.nan))
-        return Source(kind(std=float(f"{typical:.3g}"), **settings), log, False)  # type: ignore[call-arg]
+        typical = float(f"{_typical_std(kind, log):.3g}")
+        if np.max(settings.get("lasting", [0.0])[0]) > typical:
+            raise log.table.error(
+                f"the lasting error exceeds the log's own accuracy of {typical}: give the std too"
+            )
+        return Source(kind(std=typical, **settings), log, False)  # type: ignore[call-arg]
     lasting, guessed = settings.pop("lasting", None), kind not in _GNSS_STD
     std = guess_std(log, alike=kind is Position) if guessed else _GNSS_STD[kind]
     sensor = kind(std=std, **settings)  # type: ignore[call-arg]
     if not guessed:
         sensor = with_lasting(sensor, std, lasting or usual_lasting(sensor, log, std))
     return Source(sensor, log, guessed, lasting)
+
+
+def _typical_std(kind: type[Sensor], log: Log) -> float:
+    """For the rows that state none: what they show, if there are enough; else the others'."""
+    assert log.std is not None
+    silent = np.flatnonzero(np.isnan(log.std).all(axis=1) & np.isfinite(log.z).any(axis=1))
+    if len(silent) < FEW or kind in _GNSS_STD:
+        return float(np.nanmedian(np.where(np.isfinite(log.std), log.std, np.nan)))
+    jitter = float(np.max(guess_std(log.take(silent), alike=kind is Position)))
+    lasting = usual_lasting(kind(std=jitter), log, jitter)  # type: ignore[call-arg]
+    return float(np.hypot(jitter, lasting[0] if lasting else 0.0))
 
 
 def first_q(sources: Sequence[Source], order: int, dims: int = 3) -> Floats | float:

@@ -34,6 +34,10 @@ def estimates(plan: Plan, track: Track) -> pd.DataFrame:
         table.loc[rows, [name, f"std_{name}"]] = np.nan
     if "bound" in table:
         table.loc[blank[:, track._plane].any(axis=1), ["correlation", "bound"]] = np.nan
+        # Until the first rows are confirmed, the target may yet be anywhere.
+        table.loc[table.bound > UNOBSERVED * track.std[:, track._plane].min(axis=1), "bound"] = (
+            np.nan
+        )
     return plan.frame.describe(table) if plan.frame else table
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kalmansac._files import all_or_none
-from kalmansac.cli.options import add_dialect, check_paths, dialect_of, positives, progress
+from kalmansac.cli.options import add_dialect, check_paths, dialect_of, positives, progress, sizes
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.sweeping import LONG, sweep
 from kalmansac.filter.track import Track
@@ -61,7 +61,7 @@ def add_command(commands: Any) -> None:
     )
     add(
         "--lasting",
-        type=positives,
+        type=sizes,
         metavar="STD,SECONDS",
         help="the part of --std that persists, or one for each axis, and for how long",
     )
@@ -72,7 +72,7 @@ def add_command(commands: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     # pandas is slow to import, and --help needs none of this.
     from kalmansac.cli import report
-    from kalmansac.cli.noise import estimate_noise
+    from kalmansac.cli.noise import estimate_each
 
     plans = _read(args)
     plan = next(iter(plans.values()))
@@ -82,9 +82,9 @@ def run(args: argparse.Namespace) -> None:
     if args.output and args.output.suffix.lower() == ".gpx" and not plan.frame:
         raise ValueError("GPX holds latitude and longitude, and this log has none")
     with all_or_none(outputs) as drafts:
-        if guessed := plan.guessed or any(source.guessed for source in plan.sources):
+        if guessed := plan.guessed or any(s.guessed for own in plans.values() for s in own.sources):
             with progress("estimating noise", " passes") as bar:
-                plans = {key: estimate_noise(own, bar.update) for key, own in plans.items()}
+                plans = estimate_each(plans, bar.update)
         times = (np.concatenate([log.t for log in own.logs]) for own in plans.values())
         with progress("tracking", " steps", sum(len(np.unique(t)) for t in times)) as bar:
             runs = {key: (own, _follow(own, args.smooth, bar)) for key, own in plans.items()}
@@ -100,6 +100,8 @@ def run(args: argparse.Namespace) -> None:
         print(label, _as_settings(own) if args.config else _as_options(own))
     if guessed and len(plans) > _LISTED:
         print(f"and {len(plans) - _LISTED} more, each with its own")
+    if any(log.std is not None for own in plans.values() for log in own.logs):
+        print("the rows' deviations are the log's own; a std that you give replaces them")
     print(report.summary([track for _, track in runs.values()]))
     print(
         f"wrote {', '.join(map(str, outputs))}" if outputs else "add -o OUT.csv to save the track"

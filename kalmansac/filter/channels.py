@@ -68,8 +68,7 @@ class Channel:
         self._scale = motion.states.index(scale) if scale else None
         # The correlation time, and each component's lasting deviation over the rest.
         lasting, seconds = sensor.lasting or (0.0, 0.0)
-        white = np.sqrt(np.maximum(1 - np.divide(lasting, sensor.std) ** 2, _LEAST_WHITE))
-        self.lasting = np.append(seconds, np.divide(lasting, sensor.std) / white)
+        self.lasting = np.append(seconds, np.divide(lasting, sensor.std) / white_share(sensor))
         self._states, self.detects = len(motion.states), detects
         self.roles = _roles(
             motion, sensor, sensor.read(self.names, detects), wanted[len(self.names) :]
@@ -190,6 +189,12 @@ class Channel:
     def _biased(self, z: Floats, about: Floats) -> Floats:
         z = z if self._scale is None else z * (1 + about[:, self._scale, None, None])
         return z + about[:, None, self._biases] if self.sensor.bias else z
+
+
+def white_share(sensor: Sensor) -> Floats:
+    """The deviation of the error that does not last, over that of the whole."""
+    lasting = np.divide(sensor.lasting[0] if sensor.lasting else 0.0, sensor.std)
+    return np.asarray(np.sqrt(np.maximum(1 - lasting**2, _LEAST_WHITE)))
 
 
 def _roles(motion: Motion, sensor: Sensor, read: Names, errors: Names) -> list[int]:

@@ -43,7 +43,7 @@ def _look_elsewhere(
     channel, rows = part.channel, slice(len(part.z))
     sensor, size = memory["sensors"][channel.slot], channel.sample_size(part)
     inliers, distances = result.inliers[rows], memory["distances"][rows]
-    accepted = np.count_nonzero(inliers)
+    accepted = int(np.count_nonzero(inliers))
     # One surprise may be chance. Ask less and less often while they last, and seldom without any.
     chance = len(part.z) <= size or (accepted >= size and len(part.z) > 3 * size)
     surprises = int(sensor["surprises"]) - chance

@@ -12,18 +12,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats
+from kalmansac.filter.channels import white_share
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.kernel.ladder import LEVELS
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.tracker import KalmanSAC, Message, batches
 from kalmansac.motion import Control, Motion
-from kalmansac.sensors import Reading
+from kalmansac.sensors import Reading, Sensor
 
 # A longer log is judged on this many evenly spaced stretches, so tuning takes bounded time.
 STRETCHES, _STRETCH = 3, 250
 _MOST_PASSES, _SETTLED = 5, 2.0  # passes end once no variance changes by this factor
 _RARE = 0.03  # the share of the time at the highest levels, which is left to the ladder
 _STEP = 3.0  # in variance, between the process noises whose likelihoods are compared
+# Jitter far above its guess passes for process noise, so `tune` also starts from these multiples.
+_STARTS = (1.0, 10.0, 100.0)
 _WORTHWHILE = 2.0  # a smaller gain in log likelihood is no reason to move
 
 
@@ -33,7 +36,7 @@ class Tuning(NamedTuple):
     motion: Motion  #: the model, with its process noise scaled
     readings: list[Message]  #: the same messages, with their noise scaled
     q_factor: float  #: by which the process noise's covariance was multiplied
-    std_factors: dict[str, float]  #: by which each sensor's deviation was, by its name
+    std_factors: dict[str, float]  #: by which each sensor's deviation was, less any `lasting`
 
 
 def tune(
@@ -48,16 +51,17 @@ def tune(
     """Scale the process noise and each sensor's noise so that they best explain a log.
 
     The values given are the starting guess, which may be a hundred times off. `q=False` or
-    `std=False` keeps that one as it is. `x0` and `P0` are the prior, as for `KalmanSAC`.
+    `std=False` keeps that one as it is. A sensor's `lasting`, which no log can show, is kept too.
+    `x0` and `P0` are the prior, as for `KalmanSAC`.
     """
     messages = list(readings)
     names = list(dict.fromkeys(m.sensor.name for m in messages if isinstance(m, Reading)))
     prior = {} if x0 is None and P0 is None else {"x0": x0, "P0": P0}
     factors, scales = estimate(
-        lambda f: motion.scaled(f.prod()), int(q), [messages], names if std else [], prior
+        lambda f: motion.scaled(f.prod()), int(q), [messages], names if std else [], prior, _STARTS
     )
-    q_factor, scales = float(factors.prod()), dict.fromkeys(names, 1.0) | scales
-    return Tuning(motion.scaled(q_factor), _rescale(messages, scales), q_factor, scales)
+    q_factor, every = float(factors.prod()), dict.fromkeys(names, 1.0) | scales
+    return Tuning(motion.scaled(q_factor), _rescale(messages, scales), q_factor, every)
 
 
 def estimate(
@@ -66,18 +70,19 @@ def estimate(
     runs: Sequence[list[Message]],
     names: Sequence[str],
     prior: Mapping[str, Any],
+    starts: Sequence[float] = (1.0,),
     progress: Callable[[], None] = lambda: None,
 ) -> tuple[Floats, dict[str, float]]:
     """Factors for the variances of so many `noises` of a motion, and for the named deviations.
 
-    A `prior` holds at the start of the first run, so only that stretch is then used.
+    The deviations are tried from each of the `starts`. A `prior` holds at the start of the first
+    run, so only that stretch is then used.
     """
     logs = [list(batches(_without_repeats(run))) for run in (runs[:1] if prior else runs)]
     count, length = (1, STRETCHES * _STRETCH) if prior else (-(-STRETCHES // len(runs)), _STRETCH)
     stretches = [stretch for steps in logs for stretch in _sample(steps, count, length)]
-    factors, scales = np.ones(noises), dict.fromkeys(names, 1.0)
 
-    def follow(factors: Floats) -> list[list[Estimate]]:
+    def follow(factors: Floats, scales: dict[str, float]) -> list[list[Estimate]]:
         progress()
         filters = (KalmanSAC(motion(factors), **prior) for _ in stretches)
         return [
@@ -85,23 +90,31 @@ def estimate(
             for kf, stretch in zip(filters, stretches, strict=True)
         ]
 
-    for _ in range(_MOST_PASSES if noises or names else 0):
-        tracks = [track for track in follow(factors) if track]
-        level, variances = _level(tracks) if noises else 1.0, _variances(tracks, scales)
-        factors = factors * level
-        scales = {name: scale * math.sqrt(variances[name]) for name, scale in scales.items()}
-        if all(1 / _SETTLED < change < _SETTLED for change in (level, *variances.values())):
-            break
+    def settle(start: float) -> tuple[Floats, dict[str, float]]:
+        factors, scales = np.ones(noises), dict.fromkeys(names, start)
+        for _ in range(_MOST_PASSES if noises or names else 0):
+            tracks = [track for track in follow(factors, scales) if track]
+            level, variances = _level(tracks) if noises else 1.0, _variances(tracks, scales)
+            factors = factors * level
+            scales = {name: scale * math.sqrt(variances[name]) for name, scale in scales.items()}
+            if all(1 / _SETTLED < change < _SETTLED for change in (level, *variances.values())):
+                break
+        return factors, scales
 
-    def likelihood(factors: Floats) -> float:
+    def likelihood(factors: Floats, scales: dict[str, float]) -> float:
         # While the prior is vast, the density says only how vast it was made.
-        return math.fsum(
-            e.log_likelihood for track in follow(factors) for e in track[len(track[0].x) :]
-        )
+        tracks = (track for track in follow(factors, scales) if track)
+        return math.fsum(e.log_likelihood for track in tracks for e in track[len(track[0].x) :])
+
+    (factors, scales), *others = map(settle, starts if names else starts[:1])
+    best = likelihood(factors, scales) if others else 0.0
+    for other in others:
+        if (fit := likelihood(*other)) > best + _WORTHWHILE:
+            (factors, scales), best = other, fit
 
     # The rungs are a factor of ten apart, so likelihood settles the rest.
     for way in np.eye(noises):
-        low, middle, high = (likelihood(factors * _STEP ** (k * way)) for k in (-1, 0, 1))
+        low, middle, high = (likelihood(factors * _STEP ** (k * way), scales) for k in (-1, 0, 1))
         if (bend := 2 * middle - low - high) > _WORTHWHILE:
             factors = factors * _STEP ** (np.clip((high - low) / (2 * bend), -1, 1) * way)
         elif abs(high - low) > 2 * _WORTHWHILE:
@@ -159,11 +172,21 @@ def _rescale(messages: list[Message], factors: dict[str, float]) -> list[Message
     sensors, scaled = {}, []
     for message in messages:
         if isinstance(message, Reading) and message.sensor.name in factors:
-            sensor, factor = message.sensor, factors[message.sensor.name]
-            if sensor not in sensors:
-                sensors[sensor] = replace(sensor.scaled(factor), name=sensor.name)
-            std = None if message.std is None else message.std * factor
-            R = None if message.R is None else message.R * factor**2
-            message = message._replace(sensor=sensors[sensor], std=std, R=R)
+            if message.sensor not in sensors:
+                sensors[message.sensor] = _with_jitter(message.sensor, factors[message.sensor.name])
+            sensor, gain = sensors[message.sensor]
+            std = None if message.std is None else message.std * gain
+            R = None if message.R is None else message.R * np.multiply.outer(gain, gain)
+            message = message._replace(sensor=sensor, std=std, R=R)
         scaled.append(message)
     return scaled
+
+
+def _with_jitter(sensor: Sensor, factor: float) -> tuple[Sensor, Floats]:
+    """The sensor with the error that does not last scaled, and what that does to the whole."""
+    gain = np.asarray(factor)
+    if sensor.lasting:
+        jitter = factor * np.maximum(white_share(sensor), 1 / max(_STARTS))  # none cannot be scaled
+        gain = np.hypot(np.divide(sensor.lasting[0], sensor.std), jitter)
+    std = np.maximum(np.multiply(sensor.std, gain), sensor.lasting[0] if sensor.lasting else 0.0)
+    return replace(sensor, std=std, name=sensor.name), gain  # type: ignore[call-arg]

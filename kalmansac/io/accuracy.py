@@ -15,7 +15,7 @@ def _spellings(*axes: str) -> list[str]:
     return [name for w in _WORDS for axis in axes for name in (f"{w}_{axis}", f"{axis}_{w}")]
 
 
-_EVERY = [*_WORDS, "std_dev", "accuracy", "acc"]
+_EVERY = [*_WORDS, "std_dev", "accuracy"]
 _LEVEL = ["horizontal_accuracy", "horizontalaccuracy", "accuracymeters", "hacc", "h_acc", "eph"]
 _EAST = [*_spellings("x", "east", "lon", "longitude"), "sde", *_LEVEL]
 _NORTH = [*_spellings("y", "north", "lat", "latitude"), "sdn", *_LEVEL]
@@ -46,7 +46,7 @@ def stated_std(column: Column, width: int, position: bool, geodetic: bool) -> Fl
         size = np.select(
             [quality == code for code in _BY_QUALITY], [*_BY_QUALITY.values()], _PLAIN_FIX
         )
-        dops = np.where(np.isnan(hdop) & np.isin(quality, [*_BY_QUALITY]), 1.0, hdop)
+        dops = np.where(np.isnan(hdop) & (quality > 0), 1.0, hdop)
         every = _either(every, size * dops)
         level = _either(np.fmax(parts[0], parts[1]), every)
         parts[2:] = [
@@ -57,7 +57,7 @@ def stated_std(column: Column, width: int, position: bool, geodetic: bool) -> Fl
     return None if np.isnan(std).all() else std
 
 
-def _first(column: Column, names: list[str], least: float = 0.0) -> Floats:
+def _first(column: Column, names: list[str], least: float = 1e-30) -> Floats:
     """Devices write 0 or -1 for a figure that they lack."""
     found = (values for values in map(column, names) if values is not None)
     return _either(np.asarray(np.nan), *(np.where(v > least, v, np.nan) for v in found))

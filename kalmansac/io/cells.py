@@ -13,6 +13,8 @@ from kalmansac.io.names import TIME_UNITS, per_second, plain
 
 _DAY, _EPOCH = 86_400, pd.Timestamp(0, tz="UTC")
 _MISSING = ["", "nan", "na", "n/a", "#n/a", "null", "none", "-"]
+#: A cell that holds a number, or says that it has none.
+NUMERIC = "|".join([r"[-+\u2212]?([.,]?\d[\d.,]*(e[-+]?\d+)?|inf)", *map(re.escape, _MISSING)])
 
 
 def complaint(text: pd.Series, bad: object, problem: str) -> ValueError:

@@ -17,7 +17,7 @@ from kalmansac.filter.track import Track
 from kalmansac.io.accuracy import stated_std
 from kalmansac.io.frames import Frame, Map
 from kalmansac.io.names import OBJECTS
-from kalmansac.io.table import Table
+from kalmansac.io.table import DEGREE, Table
 from kalmansac.sensors import Reading, Sensor
 
 _SATELLITE = ("sat_x", "sat_y", "sat_z")
@@ -44,7 +44,6 @@ _FIX = ("latitude", "longitude", "height?")
 _FIRST_FIXES = 15
 _MOST_OBJECTS = 10_000
 _CHANNELS = ("anchor", "anchor_id", "landmark", "landmark_id", "sat", "satellite", "prn", "svid")
-_DEGREE = 111_000.0  # metres
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +160,7 @@ def _grid(log: Log) -> Floats:
         steps = np.diff(np.unique(values[np.abs(values) < 1e30]))
         if len(steps) and np.abs(wrap(steps, steps.min())).mean() < 0.1 * steps.min():
             grid[a] = steps.min() * (len(steps) < len(values) / 2 or len(steps) > 20)
-    grid[:2] *= _DEGREE if log.geodetic else 1.0
+    grid[:2] *= DEGREE if log.geodetic else 1.0
     return grid
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import math
@@ -63,10 +64,9 @@ class Decoder:
                 )
         usual = {_USUAL.get(name, name): value for name, value in named.items()} | named
         values = {name: _number(name, usual[name]) for name in _NUMBERS.intersection(usual)}
-        figures = {
-            n: v for n, v in named.items() if n in accuracy.NAMES and type(v) in (int, float)
-        }
-        values |= {name: _number(name, value) for name, value in figures.items()}
+        for name in accuracy.NAMES.intersection(named):
+            with contextlib.suppress(ValueError):  # a word such as "good" says nothing
+                values[name] = _number(name, named[name])
         return Row(self._seconds(clock, named[clock]), named[clock], key, values)
 
     def _seconds(self, name: str, value: Any) -> float:

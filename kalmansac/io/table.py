@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,9 @@ import pandas as pd
 from kalmansac._arrays import Floats
 from kalmansac.io import cells, formats
 from kalmansac.io.names import SYNONYMS, TIME_FORMS, plain
+
+DEGREE = 111_000.0  # metres
+_log = logging.getLogger("kalmansac")
 
 _TELLING = ("x", "latitude", "range", "pseudorange")
 
@@ -77,13 +81,18 @@ class Table:
         return self._numbers[name]
 
     def figures(self, name: str) -> Floats | None:
-        """The numbers of an optional column; None if it is absent, ambiguous or holds text."""
-        try:
-            return self.numbers(name) if name in self else None
-        except LogError:
-            if name in self._dialect.columns:
-                raise
+        """An optional column's numbers, with degrees as metres; or None. Other text is NaN."""
+        if self._names.count(name) > 1 or name not in self:
             return None
+        text = self.text(name)
+        if name not in self._numbers:
+            bad = text.str.contains(r"\w") & ~text.str.fullmatch(cells.NUMERIC, case=False)
+            if bad.any():
+                _log.warning("%s: ignored text in %d cells of %r", self.path, bad.sum(), text.name)
+            with self._blamed():
+                self._numbers[name] = cells.numbers(text.mask(bad, ""), self._dialect.decimal)
+        degrees = re.search(r"(deg|°)\W*$", str(text.name), re.IGNORECASE)
+        return self._numbers[name] * (DEGREE if degrees else 1.0)
 
     @cached_property
     def times(self) -> pd.Series:

@@ -82,6 +82,8 @@ class Wheeled(Motion):
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
+        if not isinstance(self.scale, str):
+            raise ValueError(f"scale must be the name for a state, got {self.scale!r}")
         states = state_names(("x", "y", "heading", *[self.scale] * bool(self.scale)))
         self._settle(states=states, angles=("heading",), inputs=2)
 
