@@ -90,9 +90,10 @@ def test_a_motion_of_ones_own_is_passed_back(tmp_path):
         ks.KalmanSAC.load(path, ROBOT)
 
 
-def test_format_1_still_opens():
-    """The file was saved from `stopped_at(30)`. Never rewrite it: a new format adds a file."""
-    kf = ks.KalmanSAC.load(Path(__file__).with_name("checkpoint_format_1.npz"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_still_opens(version):
+    """Each file was saved from `stopped_at(30)`. Never rewrite it: a new format adds a file."""
+    kf = ks.KalmanSAC.load(Path(__file__).with_name(f"checkpoint_format_{version}.npz"))
     assert kf.motion == ROBOT
     estimate = kf.step(*journey()[30])
     assert_allclose(estimate.x[:3], [3, 0, 0], atol=0.3)

@@ -135,3 +135,11 @@ def test_level_anchors_leave_the_side_in_doubt(seed):
     )
     assert abs(track.x[-1, 2] - 3) == pytest.approx(2, abs=0.2)
     assert track.std[-1, 2] > 1.5 > 0.1 > track.std[-1, 0]
+
+
+@pytest.mark.parametrize("rows", [20, 100])
+@pytest.mark.parametrize("seed", range(3))
+def test_clean_rows_are_accepted_in_the_end_however_small_the_stated_noise(rows, seed):
+    z = np.random.default_rng(seed).normal(0, 1, (80, rows, 2))
+    track = ks.KalmanSAC(RandomWalk(2, 0.1)).run(map(Position(0.02).reading, range(80), z))
+    assert track.inliers[60 * rows :].mean() > 0.9

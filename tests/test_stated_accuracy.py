@@ -107,3 +107,9 @@ def test_an_object_with_one_row_borrows_its_noise_and_has_no_bound():
 
 def test_the_usual_lasting_error_can_be_turned_off():
     assert track(as_fixes(walk(0.2)), "--lasting", "0,1").std_east.iloc[-1] < 0.2
+
+
+def test_coarse_fixes_that_flicker_are_all_readings():
+    x = 18 * np.random.default_rng(0).integers(2, size=len(T))
+    track(pd.DataFrame({"time": 10 * T, "x": x, "y": 0}), "--std", "9", "--rows", "rows.csv")
+    assert (pd.read_csv("rows.csv").verdict[20:] == "inlier").all()

@@ -15,8 +15,8 @@ from kalmansac.sensors import Position, Pseudorange, Range, Sensor
 FEW = 5  # rows, below which a log shows nothing of its noise
 # Lasting errors, in metres and seconds: of a satellite fix on each level axis, and of a range.
 _FIX, _FIX_LASTS = 1.5, 100.0
-_RANGE, _RANGE_LASTS = 0.073, 30.0
-_REFLECTIONS, _REFLECTIONS_LAST = 1.1, 60.0  # of a pseudorange, as a multiple of its jitter
+_RANGE, _RANGE_LASTS = 0.075, 30.0
+_REFLECTIONS, _REFLECTIONS_LAST = 1.0, 60.0  # of a pseudorange, as a multiple of its jitter
 
 
 def guess_std(log: Log, alike: bool) -> Floats:
@@ -33,6 +33,7 @@ def guess_std(log: Log, alike: bool) -> Floats:
     # Smaller ones are rounding error. The lower quartile, since most may involve an outlier.
     typical = bends.abs().where(bends.abs() > 1e-12 * sizes).quantile(0.25).to_numpy() / 0.78
     typical = np.where(np.isnan(typical), np.fmax.reduce(typical, initial=1e-3), typical)
+    typical = np.maximum(typical, log.grid / 12**0.5)
     if not alike:
         return typical.squeeze()
     level = typical[:2].mean()

@@ -158,8 +158,9 @@ def _grid(log: Log) -> Floats:
     grid = np.zeros(log.z.shape[1])
     for a, values in enumerate(log.z.T):
         steps = np.diff(np.unique(values[np.abs(values) < 1e30]))
-        if len(steps) and np.abs(wrap(steps, steps.min())).mean() < 0.1 * steps.min():
-            grid[a] = steps.min() * (len(steps) < len(values) / 2 or len(steps) > 20)
+        if len(steps):  # values that recur show a grid, and so do steps that are its multiples
+            regular = np.median(np.abs(wrap(steps, steps.min()))) < 0.1 * steps.min()
+            grid[a] = steps.min() * (len(steps) < len(values) / 4 or (regular and len(steps) > 20))
     grid[:2] *= DEGREE if log.geodetic else 1.0
     return grid
 
@@ -229,7 +230,11 @@ def _copies(log: Log, twice: Mask) -> Any:
         return twice
     t, changed = pd.Series(log.t[rows]), pd.Series(moved)
     # The pace comes from earlier rows alone. A value that outlasts it is a target standing still.
-    pace = t[changed].diff().rolling(5, min_periods=1).median().reindex(t.index).ffill()
+    pace = t[changed].diff().rolling(5, min_periods=1).median()
+    # One that comes back is flickering at the edge of its rounding, and every row is a reading.
+    values = pd.DataFrame(log.z[rows])[changed]
+    back = (values == values.shift(2)).all(axis=1).rolling(5, min_periods=1).max()
+    pace = (pace * (1 - back)).reindex(t.index).ffill()
     age = t - t.where(changed).ffill()
     twice[rows] = ~changed & (pace > 1.5 * t.diff()) & (age < 1.5 * pace)
     return twice

@@ -16,7 +16,7 @@ from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel.gaussian import Belief, clone, condition
 from kalmansac.filter.kernel.mixture import record
-from kalmansac.filter.kernel.outliers import log_labelling, log_odds, thinning, unlearned
+from kalmansac.filter.kernel.outliers import Outliers, log_labelling, log_odds, thinning, unlearned
 from kalmansac.filter.kernel.rows import Projection, compress, project
 from kalmansac.filter.kernel.scan import Scan
 
@@ -86,8 +86,8 @@ def lines_of(scan: Scan, groups: Groups, g: int, view: int) -> tuple[Floats, flo
 
 @kernel
 def refine(
-    scan: Scan, groups: Groups, prior: Belief, view: int, variance: float, pool: Ints,
-    doubts: Floats,
+    scan: Scan, model: Outliers, groups: Groups, prior: Belief, view: int, variance: float,
+    pool: Ints, doubts: Floats,
 ) -> None:  # fmt: skip
     """Turn the draft's labels into probabilities, each as the other rows predict it.
 
@@ -103,7 +103,7 @@ def refine(
         seen, joiner = project(scan.arena, scan.batch, view, gain, posterior), -1
         for i in pool:
             found += shares[i]
-        base, room = log_odds(scan.ahead.outliers, max(found - 1, 0.0)), edge_at(scan, variance)
+        base, room = log_odds(model, max(found - 1, 0.0)), edge_at(scan, variance)
         for m, i in enumerate(pool):
             odds[m], leverage = _odds_given_the_rest(scan, seen, gain, i, shares[i] == 1.0)
             odds[m] += base + scan.ahead.outliers.edge[i] + dims[i] * room

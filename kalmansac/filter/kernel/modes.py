@@ -80,6 +80,9 @@ def sticking(priors: Any, sensor: Any, lines: int) -> float:
 def forecast(priors: Any, modes: Records, slot: int, witnesses: Ints, sticks: float) -> Forecast:
     """`sticks` is zero unless the reading repeats the last one."""
     alone, mode = 1.0, modes[slot]
+    # A sensor goes blind no more often than it has given an outlier.
+    wrong = mode.chances - mode.inliers + (1 - priors.share) * priors.share_count
+    hides = min(priors.hides, wrong / min(mode.chances + priors.share_count, priors.outlier_memory))
     for s in witnesses:
         alone *= 1 - is_healthy(modes[s])
     # A system is built so that its last sensor is never out for long.
@@ -88,8 +91,8 @@ def forecast(priors: Any, modes: Records, slot: int, witnesses: Ints, sticks: fl
     freed, stuck = mode.stuck * (priors.resumes if sticks else 1.0), (1 - mode.stuck) * sticks
     healthy, blind = is_healthy(mode) * (1 - sticks) + freed, mode.blind * (1 - sticks)
     return Forecast(
-        healthy * (1 - priors.hides) + blind * (1 - stays),
-        healthy * priors.hides + blind * alone * priors.stays_blind,
+        healthy * (1 - hides) + blind * (1 - stays),
+        healthy * hides + blind * alone * priors.stays_blind,
         blind * (1 - alone) * priors.stays_failed,
         stuck + mode.stuck * priors.stays_stuck if sticks else 0.0,
     )

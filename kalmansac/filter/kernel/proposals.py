@@ -24,7 +24,7 @@ from kalmansac.filter.kernel.groups import (
     take_groups,
 )
 from kalmansac.filter.kernel.mixture import TARGET, Mixture
-from kalmansac.filter.kernel.outliers import log_odds, usual_inliers
+from kalmansac.filter.kernel.outliers import log_odds, unlearned, usual_inliers
 from kalmansac.filter.kernel.rows import normalised_innovation, project, view_of
 from kalmansac.filter.kernel.scan import Scan, foresee
 from kalmansac.ransac.sampling import random_below
@@ -157,6 +157,8 @@ def _explore(
     seen, model = project(arena, batch, view, variance**-0.5, prior), scan.ahead.outliers
     gates, errors = take(arena, (rows,), np.float64), take(arena, (rows,), np.float64)
     free = take(arena, (rows,), np.bool_)
+    if changed and sensor.discord > budget.patience:  # the share was learned under the wrong noise
+        model = unlearned(model)
     odds = log_odds(model, usual_inliers(model) * (1 - 1 / model.rows))
     odds, lean = odds - (model.high + model.low) / 2, model.high - model.low
     room = edge_at(scan, variance)
@@ -168,7 +170,7 @@ def _explore(
     pool, doubts = take(arena, (rows,), np.int64), zeros(arena, (2, rows), np.float64)
     # A group is followed by its variants, each without one of its doubtful pivotal rows.
     first, pivot, variants, best = -1, -1, 0, -np.inf
-    while groups.size[0] < len(groups.records):
+    while groups.size[0] < len(groups.records) - 2 * (not changed):  # two are kept for a new noise
         count = 0
         for i in range(rows):
             pool[count], doubts[int(pivot >= 0), i] = i, np.inf
@@ -185,7 +187,8 @@ def _explore(
         if trials < budget.rival_trials and found < min(usual_inliers(model) / 2, 3):
             return  # too few to be a ghost
         if found and not sensor.exclusive and (count > 1 or not sensor.detects):
-            refine(scan, groups, prior, view, variance, pool[:count], doubts[int(pivot >= 0)])
+            own = doubts[int(pivot >= 0)]
+            refine(scan, model, groups, prior, view, variance, pool[:count], own)
         g = add(scan, groups, view, tag, distinct and pivot < 0) if found else -1
         first = g if pivot < 0 else first
         pivot = _least(doubts[0], pool[:count], -scan.minor)

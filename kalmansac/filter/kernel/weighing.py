@@ -73,7 +73,7 @@ def weigh(scan: Scan, parents: Mixture, groups: Groups, hinted: bool) -> tuple[C
     for g in range(count):
         births[g] = best[g] = -np.inf
     none, floor = math.exp(log_labelling(scan.ahead.outliers, 0.0)), -np.inf
-    stale, staleness = _best_fit(scan, groups)
+    stale, staleness = _best_fit(scan, parents, groups)
     for p in range(last + (not trusted)):
         parent, ghost = parents.components[p], parents.components[p].seen_by != TARGET
         sighted = parent.weight
@@ -125,9 +125,11 @@ def weigh(scan: Scan, parents: Mixture, groups: Groups, hinted: bool) -> tuple[C
 
 
 @kernel
-def _best_fit(scan: Scan, groups: Groups) -> tuple[int, float]:
+def _best_fit(scan: Scan, parents: Mixture, groups: Groups) -> tuple[int, float]:
     """A stale reading is as likely as it was at best when fresh: its group, and that log ratio."""
     best, most, variance = -1, 0.0, scan.ahead.variance
+    for p in range(parents.size[0] if scan.ahead.sticks else 0):
+        variance = min(variance, parents.modes[p, scan.slot].variance)
     for g, group in enumerate(groups.records[: groups.size[0] if scan.ahead.sticks else 0]):
         fit = group.peak - (group.scatter / variance + group.dims * math.log(variance)) / 2
         if fit > most and not group.variance:
