@@ -73,7 +73,8 @@ def follow(
     if status is not _STARTING or (found.status == TRACKING and found.certainty > 0.5):
         status = STATUSES[found.status]
     if found.usable:
-        latest = (*latest[:slot], rows.values, *latest[slot + 1 :])
+        values = (rows.values,)
+        latest = values if len(latest) == 1 else latest[:slot] + values + latest[slot + 1 :]
     if table is not None or found.lasts or len(keys):
         more, dt = (len(keys) + 1) * rows.z.shape[2], 0.0 if state.t is None else t - state.t
         table = lasting.with_room(table, len(result.x), len(latest), more)

@@ -124,13 +124,19 @@ def _structure(
         lists[2, adapts] = k
         adapts += int(read and noise > 0.0)
     redraws, noises = take(arena, usage.shape, np.float64), zeros(arena, (len(usage),), np.float64)
-    slopes = project(arena, batch, 0, 1.0, Belief(parents.means[0], pending)).slope
-    for j in range(len(slopes)):
-        for a in range(slopes.shape[1]):
-            for i in range(slopes.shape[2]):
-                noises[ladders[j]] += slopes[j, a, i] ** 2 / (batch.usable * slopes.shape[1])
+    jacobian, rows = batch.jacobian[0], 0
+    for i in range(len(batch.dims)):
+        for j in range(len(jacobian) if batch.dims[i] else 0):
+            for a in range(jacobian.shape[1]):
+                slope = 0.0
+                for k in range(j, len(jacobian)):
+                    slope += jacobian[k, a, i] * pending[k, j]
+                noises[ladders[j]] += slope**2
+        rows += int(batch.dims[i] > 0)
+        if rows and memory.sensors[slot].detects:  # one stands for all
+            break
     for k in range(len(noises)):
-        noises[k] /= min(parents.modes[0, slot].variance, 1.0)
+        noises[k] /= rows * jacobian.shape[1] * min(parents.modes[0, slot].variance, 1.0)
     ladder.redraws(priors, usage, parents.levels[0], noises, redraws)
     likely = zeros(arena, noises.shape, np.int64)
     for k in lists[2, :adapts]:
