@@ -61,5 +61,9 @@ def with_lasting(sensor: Sensor, jitter: Any, lasting: tuple[Any, float] | None)
     """The sensor with both errors, whose sum has the digits to tell them apart when printed."""
     whole = np.hypot(jitter, lasting[0] if lasting else 0.0)
     digits = 3 + int(min(2 * np.log10(np.max(whole / jitter)), 12))
-    std = np.vectorize(lambda value: float(f"{value:.{digits}g}"))(whole)
-    return replace(sensor, std=std, lasting=lasting)  # type: ignore[call-arg]
+    return replace(sensor, std=rounded(whole, digits), lasting=lasting)  # type: ignore[call-arg]
+
+
+def rounded(values: Any, digits: int = 3) -> Floats:
+    """To significant digits, so that the values that are printed are those that are used."""
+    return np.vectorize(lambda value: float(f"{value:.{digits}g}"))(values)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.cli.guesses import FEW, usual_lasting, with_lasting
+from kalmansac.cli.guesses import FEW, rounded, usual_lasting, with_lasting
 from kalmansac.cli.plan import Plan, Source
 from kalmansac.filter.tracker import Message
 from kalmansac.filter.tuning import STRETCHES, estimate
@@ -33,7 +33,7 @@ def estimate_noise(plan: Plan, progress: Callable[[], None]) -> Plan:
         plan.prior,
         progress=progress,
     )
-    tuned = plan.with_noise(**{key: _rounded(value) for key, value in noises(factors).items()})
+    tuned = plan.with_noise(**{key: rounded(value) for key, value in noises(factors).items()})
     sources = [_scaled(s, scales[s.sensor.name]) if s.guessed else s for s in plan.sources]
     return replace(tuned, sources=sources)
 
@@ -67,10 +67,6 @@ def _runs(plan: Plan) -> list[list[Message]]:
 def _scaled(source: Source, factor: float) -> Source:
     """Values on a grid are no better than its rounding, however smooth they look."""
     jitter, floors = np.multiply(source.sensor.std, factor), source.log.grid / 12**0.5
-    jitter = _rounded(np.maximum(jitter, floors if np.ndim(jitter) else floors[:2].min()))
+    jitter = rounded(np.maximum(jitter, floors if np.ndim(jitter) else floors[:2].min()))
     lasting = source.lasting or usual_lasting(source.sensor, source.log, jitter)
     return source._replace(sensor=with_lasting(source.sensor, jitter, lasting))
-
-
-def _rounded(values: Floats) -> Floats:
-    return np.vectorize(lambda value: float(f"{value:.3g}"))(values)

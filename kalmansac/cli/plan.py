@@ -10,7 +10,7 @@ import numpy as np
 import pymap3d
 
 from kalmansac._arrays import Floats
-from kalmansac.cli.guesses import FEW, guess_q, guess_std, usual_lasting, with_lasting
+from kalmansac.cli.guesses import FEW, guess_q, guess_std, rounded, usual_lasting, with_lasting
 from kalmansac.filter.status import Status
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.io.frames import Frame, Tangent
@@ -104,7 +104,7 @@ def make_source(
     if "std" in settings:
         return Source(kind(**settings), replace(log, std=None), False)
     if log.std is not None and np.isfinite(log.std).any():
-        typical = float(f"{_typical_std(kind, log):.3g}")
+        typical = float(rounded(_typical_std(kind, log)))
         if np.max(settings.get("lasting", [0.0])[0]) > typical:
             raise log.table.error(
                 f"the lasting error exceeds the log's own accuracy of {typical}: give the std too"

@@ -22,8 +22,7 @@ from kalmansac.filter import lasting, migration
 from kalmansac.filter.kernel.ladder import RUNGS, STATED
 from kalmansac.filter.kernel.memory import LASTING, SENSOR, repack, unpack
 from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
-from kalmansac.filter.kernel.priors import Budget, Priors
-from kalmansac.filter.state import MOST_SENSORS, Sighting, State, blank, horizontal
+from kalmansac.filter.state import MOST_SENSORS, Sighting, State, blank, horizontal, settings
 from kalmansac.filter.status import Status
 from kalmansac.motion import Combined, Motion, Nonlinear
 
@@ -135,8 +134,7 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> 
     sound = owners[0] == TARGET and ((owners >= TARGET) & (owners < sensors)).all()
     if not (sound and ((levels >= 0) & (levels < RUNGS)).all() and sensors <= MOST_SENSORS):
         raise ValueError("its hypotheses are inconsistent")
-    priors = Priors() if header["reacquire"] else Priors().steadfast()
-    budget = Budget(trials=min(int(header["max_trials"]), Budget().trials))
+    priors, budget = settings(header["reacquire"], int(header["max_trials"]))
     memory = blank(motion, arrays["means"][0], arrays["roots"][0], priors, budget)
     latest = [np.array(arrays[f"latest{slot}"], np.float64, order="C") for slot in range(sensors)]
     if any(values.ndim != 3 or len(values) != 1 for values in latest):

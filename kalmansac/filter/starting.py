@@ -72,7 +72,8 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
 
 def _with_image(block: Floats, way: Floats) -> Floats:
     """The one hypothesis, and its equal this far away: level anchors cannot tell up from down."""
-    both = {name: unpack(block)[name][[0, 0]] for name in MIXTURE}
+    old = unpack(block)
+    both = {name: old[name][[0, 0]] for name in MIXTURE}
     both["means"][1] += way
     both["components"]["weight"] = np.log(0.5)
     return repack(block, **both)

@@ -56,6 +56,13 @@ def horizontal(motion: Motion) -> list[int]:
     return list(map(motion.states.index, motion.positions[:2])) * (len(motion.positions) > 1)
 
 
+def settings(reacquire: bool, max_trials: int | None) -> tuple[Priors, Budget]:
+    """What the filter's two options mean to the kernel."""
+    most = Budget().trials
+    budget = Budget(trials=most if max_trials is None else min(int(max_trials), most))
+    return Priors() if reacquire else Priors().steadfast(), budget
+
+
 def blank(motion: Motion, mean: Floats, root: Floats, priors: Priors, budget: Budget) -> Floats:
     """A memory with one hypothesis and no sensors."""
     ladder = {name: k for k, names in enumerate(motion.ladders) for name in names}

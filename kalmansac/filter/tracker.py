@@ -26,10 +26,9 @@ from kalmansac.filter.channels import Channel, Part, check_size
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import NO_KEYS, Result, follow, fuse, overflow, recall
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.kernel.priors import Budget, Priors
 from kalmansac.filter.nonlinear import fuse_nonlinear
 from kalmansac.filter.stacking import stack
-from kalmansac.filter.state import State, blank, enrol, horizontal, restart
+from kalmansac.filter.state import State, blank, enrol, horizontal, restart, settings
 from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.turns import Stage, Turns
@@ -75,8 +74,7 @@ class KalmanSAC:
         root = _root("P0", np.inf if P0 is None else P0, n)
         unknown = _unknown_states(motion, root)
         self._motion = motion
-        budget = Budget(trials=min(int(max_trials or Budget().trials), Budget().trials))
-        memory = blank(motion, mean, root, Priors() if reacquire else Priors().steadfast(), budget)
+        memory = blank(motion, mean, root, *settings(reacquire, max_trials))
         self._state = State(
             t=None if t0 is None else timestamp("t0", t0),
             memory=memory if unknown else angles.split_unknown(memory, motion),
