@@ -90,7 +90,7 @@ def test_a_motion_of_ones_own_is_passed_back(tmp_path):
         ks.KalmanSAC.load(path, ROBOT)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_format_still_opens(version):
     """Each file was saved from `stopped_at(30)`. Never rewrite it: a new format adds a file."""
     kf = ks.KalmanSAC.load(Path(__file__).with_name(f"checkpoint_format_{version}.npz"))
@@ -136,8 +136,8 @@ def test_damaged_and_newer_files_get_clear_errors(tmp_path):
     np.savez(path, **arrays | {"means": arrays["means"][:, :2]})
     with pytest.raises(ValueError, match="means has the wrong shape"):
         ks.KalmanSAC.load(path)
-    np.savez(path, header=json.dumps({"format": 3}))
-    with pytest.raises(ValueError, match=r"has format 3.*upgrade"):
+    np.savez(path, header=json.dumps({"format": 99}))
+    with pytest.raises(ValueError, match=r"has format 99.*upgrade"):
         ks.KalmanSAC.load(path)
 
 

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenes import SCENES, cluttered, coverage, error_ratio, ours
 
 import kalmansac as ks
+from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.kernel.outliers import tail_power
 from kalmansac.motion import ConstantVelocity, RandomWalk
 from kalmansac.sensors import Linear, Position, Range
 
@@ -66,8 +68,11 @@ def test_sensors_of_one_time_are_judged_together():
 
 @pytest.mark.parametrize("failure", [0.0, 100.0])
 @pytest.mark.parametrize(("kidnap", "patience"), [(30, 5), (90, 5), (20, 40)])
-def test_a_broken_sensor_does_not_keep_another_from_finding_the_target(failure, kidnap, patience):
-    rng, camera, radio = np.random.default_rng(0), Position(1.0), Range(0.1)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_broken_sensor_does_not_keep_another_from_finding_the_target(
+    failure, kidnap, patience, seed
+):
+    rng, camera, radio = np.random.default_rng(seed), Position(1.0), Range(0.1)
     kf, anchors = ks.KalmanSAC(ConstantVelocity(2, 0.05)), rng.uniform(-50, 50, (4, 2))
     for t in range(kidnap + 50):
         place = np.array([0.3 * t, 300.0 * (t >= kidnap)])
@@ -76,6 +81,18 @@ def test_a_broken_sensor_does_not_keep_another_from_finding_the_target(failure, 
             camera.reading(t, rng.normal(place)), radio.reading(t, z, anchors=anchors)
         )
         assert 0 <= t - kidnap < patience or np.abs(estimate.x[:2] - place).max() < 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clutter_with_an_edge_gets_a_steep_tail_and_wild_values_a_heavy_one(seed):
+    rng, powers = np.random.default_rng(seed), []
+    for clutter in rng.uniform(-12, 12, (60, 10, 2)), 20 * rng.standard_t(0.5, (60, 10, 2)):
+        z = np.concatenate([rng.normal(size=(60, 20, 2)), clutter], axis=1)
+        kf = ks.KalmanSAC(ConstantVelocity(2, 1.0), np.zeros(4), 1.0)
+        kf.run(map(Position(1.0).reading, range(60), z))
+        memory = unpack(kf._state.memory)
+        powers.append(tail_power(memory["priors"][()], memory["sensors"][0], 2))
+    assert powers[0] > 4 and powers[1] < 1.5
 
 
 def test_a_lone_sensor_on_another_state_joins_a_large_consensus():

@@ -85,17 +85,19 @@ def test_the_ladder_is_a_markov_chain(rng, level, noise):
     assert sum(chances) == pytest.approx(1) and np.argmax(chances) == level
 
 
-def expected(arena, count, d, lead=0.0):
+def expected(arena, count, d, lead=0.0, excess=10.0):
     sensor, mode = newcomer(priors)[()], np.zeros((), MODE)[()]
-    sensor.outliers, sensor.lead, mode.variance = 10.0, lead, 1.0
+    sensor.outliers, sensor.lead, sensor.excess, mode.variance = 10.0, lead, excess, 1.0
     batch = rows.whiten(arena, np.zeros((1, count, d)), np.eye(d)[None, None], np.ones((1, d)))
     return outliers.expect_outliers(arena, priors, sensor, batch, np.zeros((2, 1)), mode)
 
 
 @pytest.mark.parametrize(("d", "lead"), [(1, 0), (1, 7), (2, 0), (3, 0)])
 @pytest.mark.parametrize("variance", [0.0, 500.0])
-def test_the_outlier_density_is_normalised(arena, d, lead, variance):
-    model = expected(arena, 1, d, lead)
+@pytest.mark.parametrize("excess", [0.0, 10.0])
+def test_the_outlier_density_is_normalised(arena, d, lead, variance, excess):
+    model = expected(arena, 1, d, lead, excess)
+    assert (model.power > 1) == (excess == 0)
 
     def shell(r):
         seen = rows.Projection(r * np.eye(d, 1), None, np.full((d, 1), variance))
@@ -103,7 +105,7 @@ def test_the_outlier_density_is_normalised(arena, d, lead, variance):
         return area * np.exp(model.core + outliers.thinning(model, seen, 1.0, d, 0))
 
     edge = np.sqrt(model.width**2 + model.scatter * variance)
-    ends = [-np.inf, -edge, 0, edge, np.inf]
+    ends = [-np.inf, -2 * edge, -edge, 0, edge, 2 * edge, np.inf]
     assert sum(quad(shell, *span)[0] for span in itertools.pairwise(ends)) == pytest.approx(1)
 
 

@@ -130,7 +130,7 @@ def test_a_robot_whose_camera_errs_for_seconds_does_as_well_with_its_noise_estim
     honest = run(Wheeled(2e-4, 2e-4), RangeBearing([0.152, 0.01], lasting=([0.15, 0], 5)), False)
     track, error = run(Wheeled(1e-2, 1e-2), RangeBearing([0.03, 0.01]), True)
     assert error < 1.15 * honest[1]
-    assert coverage(track, truth) > 0.8
+    assert coverage(track, truth) > 0.8 and track.resets[-1] == 0
 
 
 @pytest.mark.parametrize("std", [1.5, 1.6, 15])
@@ -148,3 +148,10 @@ def test_tune_finds_a_noise_that_was_guessed_far_off(guess, seed):
     z = rng.normal(rng.normal(0, 0.3, (300, 2)).cumsum(axis=0).cumsum(axis=0), 2.0)
     tuned = ks.tune(ConstantVelocity(2, 0.1), map(Position(guess).reading, range(300), z))
     assert tuned.readings[0].sensor.std == pytest.approx(2, 0.25)
+
+
+def test_a_sensor_that_takes_anothers_place_shares_none_of_its_error():
+    kf = ks.KalmanSAC(RandomWalk(1, 0.0), 0, 1e6)
+    for t in range(64):  # twice as many as have a place
+        estimate = kf.step(Position(1, lasting=(0.99, 1e9), name=str(t)).reading(t, t % 2 / 10))
+    assert estimate.P[0, 0] == pytest.approx(1 / 64, rel=0.3)

@@ -26,7 +26,7 @@ from kalmansac.filter.state import MOST_SENSORS, Sighting, State, blank, horizon
 from kalmansac.filter.status import Status
 from kalmansac.motion import Combined, Motion, Nonlinear
 
-FORMAT = 2
+FORMAT = 3
 MOST_BYTES = 2**28
 # The priors are not stored, so that a loaded filter has those of the version that loads it.
 _MEMORY = [name for name in LASTING if name not in ("priors", "budget", "ladders")]
@@ -84,6 +84,8 @@ def load(path: Path, motion: Motion | None) -> tuple[Motion, State]:
     with _blaming(path):
         if header["format"] == 1:
             header, arrays = migration.from_format_1(header, arrays)
+        if header["format"] <= 2:
+            header, arrays = migration.from_format_2(header, arrays)
         return motion, _restore(header, arrays, motion)
 
 

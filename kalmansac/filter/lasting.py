@@ -94,6 +94,20 @@ def with_room(block: Floats | None, n: int, sensors: int, more: int) -> Floats:
     return block
 
 
+def without(block: Floats, slot: int) -> Floats:
+    """A copy for a new sensor in `slot`. The errors of the last one there fade as before."""
+    table = view(block := block.copy())
+    table.sources["slot"][table.sources["slot"] == slot] = -1
+    table.histories[slot : slot + 1] = 0
+    return block
+
+
+def shifted(block: Floats, seconds: float) -> Floats:
+    """A copy for a clock that reads so much later."""
+    view(block := block.copy()).sources["heard"] += seconds
+    return block
+
+
 @kernel
 def _find(table: Table, slot: int, key: float, component: int) -> int:
     for c in range(table.sizes[3]):

@@ -46,3 +46,13 @@ def from_format_1(header: Saved, arrays: Saved) -> tuple[Saved, Saved]:
     arrays |= {"pending": np.zeros((count, n, n)), "levels": np.zeros((count, 0))}
     arrays["roles"] = np.zeros((len(old), n), np.int64)  # each sensor's next reading brings its own
     return header | {"reacquire": not header["without"] & 4}, arrays
+
+
+def from_format_2(header: Saved, arrays: Saved) -> tuple[Saved, Saved]:
+    """Its outliers had no learned tail: it was always the heaviest. Failures had no values."""
+    old = arrays["sensors"]
+    sensors = np.zeros(len(old), SENSOR)
+    for name in old.dtype.names:
+        sensors[name] = old[name]
+    sensors["excess"] = old["outliers"]
+    return header, arrays | {"sensors": sensors}

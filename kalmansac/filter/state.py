@@ -8,6 +8,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats, triangular
 from kalmansac._calculus import turns
+from kalmansac.filter import lasting
 from kalmansac.filter.channels import Channel
 from kalmansac.filter.kernel.ladder import RUNGS, SCALES, STATED
 from kalmansac.filter.kernel.memory import SENSOR, pack, repack, unpack
@@ -19,8 +20,6 @@ from kalmansac.sensors import Heading, Sensor
 
 MOST_SENSORS = 32
 NOTHING = np.zeros((1, 0, 0))
-# What a sensor whose rows read long is taken to have given already: rows, and outliers among them.
-_REFLECTIONS = 50.0, 20.0
 
 
 class Sighting(NamedTuple):
@@ -116,17 +115,19 @@ def enrol(state: State, sensor: Sensor, detects: bool, motion: Motion, busy: set
         slot = min(idle, key=lambda slot: old["sensors"]["heard"][slot])
         channels.pop(names[slot], None)
     channel = channels[sensor.name] = Channel(sensor, slot, motion, detects)
-    count, latest = max(len(names), slot + 1), list(state.latest)
+    count, latest, table = max(len(names), slot + 1), list(state.latest), state.lasting
     sensors, roles = np.zeros(count, SENSOR), np.zeros((count, len(motion.states)), np.int64)
     modes, components = np.zeros((len(old["means"]), count), MODE), old["components"].copy()
     sensors[: len(names)], roles[: len(names)] = old["sensors"], old["roles"]
     modes[:, : len(names)] = old["modes"]
-    rows, long = _REFLECTIONS if sensor.reads_long else (0.0, 0.0)
+    rows = old["priors"]["reflected_count"] * sensor.reads_long
+    long = rows * old["priors"]["reflected"]
     if sensor.name not in names:
         names[slot : slot + 1], latest[slot : slot + 1] = [sensor.name], [NOTHING]
         sensors[slot] = newcomer(old["priors"], long)
         sensors["width"][slot] *= np.hypot(1.0, channel.lasting[1:].max())
         components["weight"][components["seen_by"] == slot] = -np.inf
+        table = None if table is None else lasting.without(table, slot)
     if sensor.name not in state.sensors or sensor.trusted:
         modes[:, slot] = (1.0, 0.0, 1.0, rows, rows - long, 0.0, 0.0, 0.0)
     own, roles[slot] = sensors[slot], channel.roles
@@ -141,6 +142,7 @@ def enrol(state: State, sensor: Sensor, detects: bool, motion: Motion, busy: set
             state.memory, sensors=sensors, roles=roles, modes=modes, components=components
         ),
         latest=tuple(latest),
+        lasting=table,
         sensors=tuple(names),
         channels=channels,
         periods=periods,
@@ -152,5 +154,5 @@ def newcomer(priors: Any, long: float = 0.0) -> Any:
     sensor = np.zeros((), SENSOR)
     sensor["width"], sensor["resolution"] = priors["width"], np.inf
     sensor["heard"] = sensor["fused"] = -np.inf
-    sensor["outliers"] = sensor["lead"] = long
+    sensor["outliers"] = sensor["lead"] = sensor["excess"] = long
     return sensor

@@ -21,7 +21,7 @@ from kalmansac._arrays import (
     shaped,
     timestamp,
 )
-from kalmansac.filter import angles, checkpoint, locating, starting
+from kalmansac.filter import angles, checkpoint, lasting, locating, starting
 from kalmansac.filter.channels import Channel, Part, check_size
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import NO_KEYS, Result, follow, fuse, overflow, recall
@@ -162,9 +162,11 @@ class KalmanSAC:
         """Keep the track, but take the last step to have been at `t`, which may be earlier."""
         state, t = self._state, timestamp("t", t)
         sensors = unpack(memory := state.memory.copy())["sensors"]
+        shift = t - (state.t or 0.0)
         for name in "heard", "fused":
-            sensors[name] += t - (state.t or 0.0)
-        self._state = state._replace(t=t, memory=memory, backlog=())
+            sensors[name] += shift
+        table = None if state.lasting is None else lasting.shifted(state.lasting, shift)
+        self._state = state._replace(t=t, memory=memory, lasting=table, backlog=())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, from which `load` continues bit for bit. It replaces `path` whole."""

@@ -40,10 +40,14 @@ SENSOR = record(
     fused=float,  # the time of its last accepted row
     innovation=float,  # the last normalised innovation squared, for each component
     resolution=float,  # the least change seen in a value, in deviations
+    centre=float,  # the mean of its values while it has been blind, in deviations
+    spread=float,  # and their variance
+    babble=float,  # the number of those values
     # Sums with forgetting:
     outliers=float,
     lead=float,  # outliers that read high, less those that read low
     width=float,  # of the outliers' core
+    excess=float,  # the log of the distance, in widths, of the outliers beyond that
 )
 _SIZES = 6
 

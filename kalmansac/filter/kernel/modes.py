@@ -14,6 +14,7 @@ import numpy as np
 from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel.memory import PLACES, READS
+from kalmansac.filter.kernel.rows import FAR
 
 _SILENT = 3  # a sensor that has missed this many periods is no witness
 
@@ -96,6 +97,19 @@ def forecast(priors: Any, modes: Records, slot: int, witnesses: Ints, sticks: fl
         blind * (1 - alone) * priors.stays_failed,
         stuck + mode.stuck * priors.stays_stuck if sticks else 0.0,
     )
+
+
+@kernel
+def babble(priors: Any, sensor: Any, value: float, blind: float) -> float:
+    """The log density of a value among those that the sensor gave when blind, which it may join."""
+    if not abs(value) < FAR:
+        return 0.0
+    error, spread = value - sensor.centre, sensor.spread + priors.width**2
+    sensor.babble = min(sensor.babble + blind, priors.noise_memory)
+    share = blind / max(sensor.babble, 1.0)
+    sensor.centre += share * error
+    sensor.spread = (1 - share) * (sensor.spread + share * error**2)
+    return -(error**2 / spread + math.log(2 * math.pi * spread)) / 2
 
 
 @kernel

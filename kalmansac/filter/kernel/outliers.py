@@ -1,7 +1,8 @@
 """A sensor's outliers: how many there are, and their one density.
 
-For rows of d components it is flat out to a radius, the width, and falls as distance^-(d + 1)
-beyond, so that the core holds 1 / (d + 1) of it. Scalar channels also have a likelier side.
+For rows of d components it is flat out to a radius, the width, and falls as distance^-(d + power)
+beyond. The power is 1 for wild values, and more for clutter that ends at an edge. Scalar channels
+also have a likelier side.
 """
 
 from __future__ import annotations
@@ -22,18 +23,20 @@ from kalmansac.filter.kernel.rows import Batch, Projection
 class Outliers(NamedTuple):
     """As they are expected in one reading."""
 
-    rows: int
-    exclusive: bool
     share: float  # of inliers
     firmness: float  # of that share, in rows; infinite where at most one row is true
+    scale: float  # what makes `log_labelling` sum to one
+    tilt: float  # the part of that which is for the rows' own odds
+    rows: int
+    exclusive: bool
     width: float
-    scatter: float  # as the prior
+    power: float
+    knee: float  # squared; like the next, as the prior
+    scatter: float
     high: float  # log of the density on the high side, over that with no likelier side
     low: float
     core: float  # the log density of all rows, were they all in the core
     edge: Floats  # for each row, log of the stated noise's peak density over the core's
-    tilt: float  # what makes `log_labelling` sum to one: for the rows' own odds
-    scale: float  # and in all
 
 
 @kernel
@@ -46,6 +49,14 @@ def inlier_share(priors: Any, mode: Any) -> float:
 def outlier_width(sensor: Any, mode: Any) -> float:
     """In stated deviations. Where those prove too large, so does the first guess of the width."""
     return sensor.width * math.sqrt(min(mode.variance, 1.0))
+
+
+@kernel
+def tail_power(priors: Any, sensor: Any, dims: int) -> float:
+    """The likeliest, given the width."""
+    first = priors.share_count
+    excess = (sensor.excess + first * dims / (dims + 1)) / (sensor.outliers + first)
+    return min(max((math.sqrt(dims**2 + 4 * dims / excess) - dims) / 2, 1.0), priors.steepest)
 
 
 @kernel
@@ -62,10 +73,12 @@ def expect_outliers(
     width = max(outlier_width(sensor, mode), priors.least_width * math.sqrt(mode.variance))
     edge, heed = take(arena, batch.dims.shape, np.float64), min((1 - share) / priors.favoured, 1.0)
     dims, room, core, tilt = 0, 0.0, 0.0, 0.0
+    power = tail_power(priors, sensor, batch.target.shape[1])
+    tail = 1 / power + (1 - 1 / power) * priors.knee**-power  # its mass over the core's, for d = 1
     for i in range(len(edge)):
         if batch.dims[i] != dims:
             dims = batch.dims[i]
-            room = math.log(dims + 1) + dims * math.log(width / math.sqrt(2))
+            room = math.log(1 + dims * tail) + dims * math.log(width / math.sqrt(2))
             room -= math.lgamma(dims / 2 + 1)
         own = favour[0, min(i, favour.shape[1] - 1)] * heed + favour[1, min(i, favour.shape[1] - 1)]
         edge[i] = room + own
@@ -79,10 +92,8 @@ def expect_outliers(
         firmness = min(mode.chances + priors.share_count, most)
         scale += math.lgamma(firmness) - math.lgamma(firmness + rows)
         scale -= math.lgamma(share * firmness) + math.lgamma((1 - share) * firmness)
-    exclusive = sensor.exclusive != 0
-    return Outliers(
-        rows, exclusive, share, firmness, width, priors.scatter, high, low, core, edge, tilt, scale
-    )
+    density = width, power, priors.knee**2, priors.scatter, high, low, core, edge
+    return Outliers(share, firmness, scale, tilt, rows, sensor.exclusive != 0, *density)
 
 
 @kernel
@@ -90,9 +101,7 @@ def unlearned(model: Outliers) -> Outliers:
     """The same, with every share of inliers as likely as any other."""
     if model.firmness == np.inf:
         return model
-    rows, exclusive, _, _, width, scatter, high, low, core, edge, tilt, _ = model
-    scale = tilt - math.lgamma(rows + 2)
-    return Outliers(rows, exclusive, 0.5, 2.0, width, scatter, high, low, core, edge, tilt, scale)
+    return Outliers(0.5, 2.0, model.tilt - math.lgamma(model.rows + 2), *model[3:])
 
 
 @kernel
@@ -127,7 +136,9 @@ def thinning(model: Outliers, seen: Projection, gain: float, dims: int, i: int) 
         error, volume = error + seen.residual[a, i] ** 2 / widened, volume * (widened / core)
         if volume > 1.01:  # below this, the logarithm is its first term
             total, volume = total + math.log(volume), 1.0
-    total += volume - 1 + ((dims + 1) * math.log(error) if error > 1.0 else 0.0)
+    total += volume - 1
+    if error > 1.0:
+        total += (dims + 1) * math.log(error) + (model.power - 1) * math.log(min(error, model.knee))
     return (model.high if seen.residual[0, i] > 0.0 else model.low) - total / 2
 
 
@@ -158,22 +169,32 @@ def learn_share(priors: Any, model: Outliers, mode: Any, inliers: float) -> None
 
 @kernel
 def learn_outliers(
-    priors: Any, sensor: Any, batch: Batch, seen: Projection, shares: Floats, mode: Any
+    priors: Any, sensor: Any, batch: Batch, seen: Projection, shares: Floats, mode: Any, sure: bool
 ) -> None:
-    """Their width and side, from the leader's residuals, labels and mode."""
+    """Their density, from the leader's residuals, labels and mode.
+
+    Unless it is `sure` of the noise, they may be noisy inliers, whose tail is not to be learned.
+    """
     healthy, core = is_healthy(mode), outlier_width(sensor, mode) ** 2
     keep, outliers, lead, outside = 1 - 1 / priors.outlier_memory, 0.0, 0.0, 0.0
+    power, excess = tail_power(priors, sensor, len(seen.residual)), 0.0
     for i in range(len(shares)):
         if batch.dims[i] and shares[i] < 1.0:
             error, doubt = 0.0, 1 - shares[i]
             for a in range(len(seen.residual)):
                 error += seen.residual[a, i] ** 2
             outliers += doubt
-            outside += doubt * ((error > core) * (1 + 1 / batch.dims[i]) - 1)
+            outside += doubt * ((error > core) * (1 + power / batch.dims[i]) - 1)
+            excess += doubt * math.log(error / core) / 2 if error > core else 0.0
             lead += doubt * np.sign(seen.residual[0, i]) * (len(seen.residual) == 1)
+    sensor.excess = keep * sensor.excess + healthy * (excess if sure else outliers)
     sensor.lead = keep * sensor.lead + healthy * lead
     sensor.outliers = keep * sensor.outliers + healthy * outliers
     # A step up the likelihood, which peaks where the core holds its due share of the outliers.
     if outliers:
-        step = outside / (outliers + math.sqrt(sensor.outliers) + priors.share_count)
+        step = (
+            outside
+            / math.sqrt(power)
+            / (outliers + math.sqrt(sensor.outliers) + priors.share_count)
+        )
         sensor.width = max(sensor.width * math.exp(step), priors.least_width)

@@ -53,8 +53,12 @@ class Priors(NamedTuple):
     dispersion: float = 20.0  # the share varies between readings as if known from this many rows
     width: float = 30.0  # of the outliers' flat core, at first
     scatter: float = 20.0  # outliers tell nothing, so have this many times the state's variance
-    least_width: float = 6.0  # in deviations of the inliers
+    least_width: float = 4.0  # in deviations of the inliers
+    steepest: float = 6.0  # the greatest power of their tail, which is 1 at first
+    knee: float = 2.0  # the widths beyond which that power is always 1, as wild values must be
     outlier_memory: float = 200.0  # readings
+    reflected: float = 0.4  # their share at first, for a sensor whose rows are known to read long
+    reflected_count: float = 50.0  # and its pseudo-count
     favoured: float = 0.4  # the share of outliers from which a row's own log odds count in full
 
     def steadfast(self) -> Priors:
@@ -75,6 +79,7 @@ class Budget(NamedTuple):
     scouting_period: float = 4  # readings between searches for ghosts, while all is well
     variants: float = 2  # of a group, each without one pivotal row
     noise_step: float = 4.0  # the ratio between the variances that are tried
+    spare: float = 4  # degrees of freedom from which one reading shows its own noise
     patience: float = 8  # readings without agreement, before any noise at all is tried
     negligible: float = 1e-7  # a hypothesis with this probability is dropped
     minor: float = 3e-3  # and one with this, beside a hypothesis that says much the same

@@ -75,9 +75,14 @@ def propose(scan: Scan, parents: Mixture, hinted: bool) -> tuple[Groups, bool]:
         prior = foresee(scan, parents, p) if p else clone(scan.arena, leader)
         if turn == last + 1:
             _forget(scan, prior)
+        first = groups.size[0]
         optional = 0 < turn <= last and not (sensor.exclusive or changed)
         if not (optional and _suits(scan, groups, prior, variance)):
             _explore(scan, groups, prior, view_of(batch, p), variance, changed, int(trials))
+        for group in groups.records[first : groups.size[0] if turn == last + 2 else 0]:
+            if group.dims - group.rank >= budget.spare:  # so it shows its own noise
+                own = group.scatter / (group.dims - group.rank)
+                group.variance = max(own, variance / budget.noise_step)
         surprised |= turn == 0 and not (sensor.trusted or _suits(scan, groups, prior, variance))
     rewind(scan.arena, used)
     return groups, surprised

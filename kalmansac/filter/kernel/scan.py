@@ -14,7 +14,7 @@ from kalmansac.filter.kernel import ladder
 from kalmansac.filter.kernel.gaussian import Belief, clone
 from kalmansac.filter.kernel.memory import JUMPS, PLACES, READS, SENSES, Memory
 from kalmansac.filter.kernel.mixture import Mixture, belief
-from kalmansac.filter.kernel.modes import find_repeats, find_witnesses, sticking
+from kalmansac.filter.kernel.modes import babble, find_repeats, find_witnesses, sticking
 from kalmansac.filter.kernel.outliers import Outliers, discount_stale, expect_outliers, thinning
 from kalmansac.filter.kernel.rows import FAR, Batch, Projection, project
 from kalmansac.ransac.sampling import Random
@@ -79,25 +79,30 @@ def meet(
         leader.root, parents.pending[0], parents.levels[0], memory.ladders, structure.sensed, column
     )
     expected = project(arena, batch, 0, 1.0, leader)
-    thinned = zeros(arena, batch.dims.shape, np.float64)
+    thinned, total = zeros(arena, batch.dims.shape, np.float64), 0.0
     for i in range(len(thinned)):
         if batch.dims[i]:
             thinned[i] = thinning(outliers, expected, 1.0, batch.dims[i], i)
+            total += thinned[i]
     witnesses = take(arena, memory.sensors.shape, np.int64)
     witnesses = witnesses[: find_witnesses(memory.sensors, memory.roles, slot, t, witnesses)]
     failure = 0.0
     if len(witnesses) and not sensor.detects and values.shape == previous.shape:
-        # A failed channel's values stay among its own, wherever the target is.
         changes = Projection(
             take(arena, expected.residual.shape, np.float64),
             expected.slope,
             zeros(arena, expected.variance.shape, np.float64),
         )
+        # A failed channel's values stay near its last, or scatter, wherever the target is.
+        drifting, babbling = 0.0, -outliers.core
         for i in range(len(thinned)):
             for a in range(values.shape[1]):
-                change = (values[i, a] - previous[i, a]) / std[min(i, len(std) - 1), a]
+                deviation = std[min(i, len(std) - 1), a]
+                change = (values[i, a] - previous[i, a]) / deviation
                 changes.residual[a, i] = change if abs(change) < FAR else 0.0
-            failure += thinning(outliers, changes, 1.0, batch.dims[i], i) - thinned[i]
+                babbling += babble(priors, sensor, values[i, a] / deviation, mode.blind)
+            drifting += thinning(outliers, changes, 1.0, batch.dims[i], i)
+        failure = max(drifting, babbling) - total
     failure = math.exp(min(max(failure, 0.0), math.log(FAR)))
     return Prospect(
         witnesses, structure, mode.variance, outliers, expected, thinned, failure, sticks

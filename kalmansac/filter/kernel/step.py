@@ -172,9 +172,8 @@ def correct(
     shares = groups.shares[g] if g >= 0 else zeros(arena, batch.dims.shape, np.float64)
     seen = project(arena, batch, view_of(batch, parent), 1.0, belief(mixture, leader))
     if not scan.sensor.trusted:
-        learn_outliers(
-            scan.priors, scan.sensor, batch, seen, shares, mixture.modes[leader, scan.slot]
-        )
+        mode, sure = mixture.modes[leader, scan.slot], scan.sensor.discord < scan.budget.patience
+        learn_outliers(scan.priors, scan.sensor, batch, seen, shares, mode, sure)
     note_reading(scan, shares, surprised, t)
     points = take(arena, (count, parents.means.shape[1]), np.float64)
     _follow_children(scan, mixture, children.changes, chosen, points)

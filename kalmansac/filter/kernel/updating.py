@@ -142,7 +142,7 @@ def update(
                 mode,
                 scatter + group.scatter,
                 dof,
-                group.dims > len(lines) + 3,
+                group.dims > len(lines) + scan.budget.spare - 1,
             )
     return mixture
 
