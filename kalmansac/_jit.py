@@ -27,7 +27,8 @@ _method_names: set[str] = set()
 
 
 def _digest_of_compiled_sources() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    paths = sorted(Path(__file__).parent.rglob("*.py"))
+    sources = (path.read_bytes() for path in paths if path.parent.name != "cli")
     return hashlib.sha256(
         b"".join(s for s in sources if b"_jit import" in s or b"from numba" in s)
     ).hexdigest()[:12]

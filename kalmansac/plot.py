@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints
-from kalmansac.filter.status import Status
-from kalmansac.filter.track import Track
+from kalmansac.sensors import Bearing, Position, Range, RangeBearing, Sensor
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from kalmansac.filter.track import Track
 
 _INK, _BLUE, _RED, _AMBER = "#17212b", "#3d8fd1", "#e0533d", "#f2b134"
 _ACCEPTED: dict[str, Any] = {
@@ -43,10 +45,21 @@ class Marks(NamedTuple):
     geographic: bool = False
 
 
-def draw(track: Track, marks: Marks, title: str) -> Figure:
+def marks_of(parts: Iterable[tuple[Sensor, Any, Floats, Floats | None]], rows: int) -> Marks:
+    """From each sensor: where its rows are among so many, their values, and their context."""
+    points, places = np.full((rows, 2), np.nan), [np.zeros((0, 2))]
+    for sensor, own, z, context in parts:
+        if isinstance(sensor, Position) and not sensor.states:
+            points[own, : z.shape[1]] = z[:, :2]
+        elif isinstance(sensor, Range | Bearing | RangeBearing) and context is not None:
+            places += [context[:, :2]] * (context.shape[1] > 1)
+    return Marks(points, np.unique(np.vstack(places), axis=0))
+
+
+def draw(track: Track, marks: Marks, title: str, make: Callable[..., Any] | None = None) -> Figure:
     from matplotlib.figure import Figure  # slow to import
 
-    figure = Figure(figsize=(11, 5.2), dpi=130, layout="constrained")
+    figure = (make or Figure)(figsize=(11, 5.2), dpi=130, layout="constrained")
     panels = figure.subplot_mosaic([["path", "rows"], ["path", "doubt"]], width_ratios=[5, 4])
     for axes in panels.values():
         axes.spines[["top", "right"]].set_visible(False)
@@ -121,9 +134,9 @@ def draw_fit(
 
 
 def _path(axes: Axes, marks: Marks, track: Track) -> None:
-    started = track.status != Status.STARTING
+    started = track.status != "starting"
     rejected = ~track.inliers & ~np.isnan(track.distances)
-    if "y" not in track.states:
+    if not track._plane:
         path = np.column_stack([track.t - track.t[0], track.x[:, 0]])
         points = np.column_stack([path[track.steps, 0], marks.points[:, 0]])
         axes.set(xlabel="time (s)", ylabel="x")
@@ -137,7 +150,7 @@ def _path(axes: Axes, marks: Marks, track: Track) -> None:
     jumps = np.flatnonzero(np.diff(track.resets)) + 1
     line = np.insert(np.where(started[:, None], path, np.nan), jumps, np.nan, axis=0)
     axes.plot(*line.T, color=_INK, lw=1.1, zorder=3, label="track")
-    if "y" in track.states and started.any():
+    if track._plane and started.any():
         _ellipses(axes, path[started], track.P[started][:, _plane(track)][:, :, _plane(track)])
     if len(jumps):
         axes.plot(*path[jumps].T, "D", ms=7, color=_AMBER, mec=_INK, zorder=4, label="reset")
@@ -164,7 +177,7 @@ def _ellipses(axes: Axes, path: Floats, P: Floats) -> None:
 
 
 def _plane(track: Track) -> list[int]:
-    return [track.states.index(name) for name in "xy" if name in track.states] or [0]
+    return list(track._plane or [0])
 
 
 def _within(points: Floats, path: Floats) -> Any:
@@ -194,7 +207,7 @@ def _rows(axes: Axes, track: Track) -> None:
 def _doubt(axes: Axes, track: Track, unit: str) -> None:
     t = track.t - track.t[0]
     doubt = np.linalg.norm(track.std[:, _plane(track)], axis=1)
-    started = track.status != Status.STARTING
+    started = track.status != "starting"
     axes.plot(t[started], doubt[started], color=_INK, lw=0.9)
     if started.any():
         axes.set_ylim(0, 1.15 * min(doubt[started].max(), 3 * np.quantile(doubt[started], 0.98)))

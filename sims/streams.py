@@ -1,19 +1,15 @@
-"""What streams cost over bare steps, and how time and memory grow with a stream or a log.
+"""What streams cost over bare steps, and how memory grows with a stream.
 
 usage: python sims/streams.py [SCALE]      (Linux or macOS; a SCALE below 1 shrinks every run)
 """
 
 import asyncio
-import os
 import resource
-import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-from scenes import fixes, write_log
+from scenes import fixes
 
 import kalmansac as ks
 
@@ -75,19 +71,6 @@ def long_stream():
     asyncio.run(consume(readings, lateness=2.5, each=report))
 
 
-def long_logs():
-    for count in int(100_000 * SCALE), int(1_000_000 * SCALE):
-        with tempfile.TemporaryDirectory() as folder:
-            write_log(log := Path(folder, "log.csv"), *fixes(count))
-            command = [sys.executable, "-m", "kalmansac", "track", log, "-o", Path(folder, "o.csv")]
-            child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            _, child.returncode, used = os.wait4(child.pid, 0)
-        assert child.returncode == 0
-        spent, peak = used.ru_utime + used.ru_stime, used.ru_maxrss / MEGABYTE
-        print(f"kalmansac track, {count:,} rows: {spent:.1f} s, peak memory {peak:.0f} MB")
-
-
 ks.precompile()
 long_stream()
 overhead()
-long_logs()

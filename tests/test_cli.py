@@ -153,7 +153,7 @@ def test_verdicts_keep_the_rows_and_their_text_stays_text():
         ("time,range\n1,2\n", [], "no column 'anchor_x'"),
         ("time,x,X\n1,2,3\n", [], "several columns named 'x'"),
         ("time,x\n0,1\n\n1,abc\n", [], "line 4, column 'x': 'abc' is not a number"),
-        ("time,x\n0,1\n,2\n", [], "line 3, column 'time'"),
+        ("time,x\n0,1\nsoon,2\n", [], "line 3, column 'time'"),
         ("time,x\n0,1\n1,2,3\n", [], "line 3 has 3 cells"),
         ("time,x\n0,\n", [], "no row holds a reading"),
         ("time,lat,lon\n0,95,0\n", [], "line 2, column 'lat'"),

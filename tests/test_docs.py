@@ -76,6 +76,7 @@ def test_benchmarks(run):
     assert "| 3 of circle" in run("sims/fitting.py", "many", "1")
     assert "times the throughput" in run("sims/scaling.py", "2")
     assert "astream" in run("sims/streams.py", "0.002")
+    assert run("sims/sizes.py", "0.001").count("peak memory") == 9
     assert "horizontal RMSE" in run("sims/recorded.py", "examples/drive.csv", "examples/drive.csv")
 
 

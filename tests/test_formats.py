@@ -111,10 +111,10 @@ def test_nmea(kinds, capsys):
     out, clean = follow("log.txt.gz"), track(fixes(), *NOISE)
     assert_allclose(out[PLACE], clean[PLACE], atol=1e-8, rtol=0)
     assert out.time[60] == ("2024-03-26T00:00:00.000Z" if "RMC" in kinds else "00:00:00.000")
-    assert "skipped 1 garbled" in capsys.readouterr().err
+    assert "skipped 1 of the rows, as line 8 has garbled" in capsys.readouterr().err
 
 
-def write_bag(name):
+def write_bag(name, start=1000, status=lambda k: -(k == 7), variance=0.0):
     """The same path on a topic of each kind."""
     old = name.endswith(".bag")
     store = get_typestore(Stores.ROS1_NOETIC if old else Stores.LATEST)
@@ -131,19 +131,27 @@ def write_bag(name):
         for k, (xyz, fix) in enumerate(
             zip(positions(3).values[:, 1:], fixes()[PLACE].values, strict=True)
         ):
-            header = make("Header", *[k] * old, make("Time", 1000 + k, 5), "map")
+            header = make("Header", *[k] * old, make("Time", start + k, 5 * bool(start)), "map")
             pose = make("Pose", point := make("Point", *xyz), make("Quaternion", 0, 0, 0, 1))
             still = make("Twist", *[make("Vector3", 0, 0, 0)] * 2)
             vague = [
                 make(f"{n}WithCovariance", v, np.zeros(36))
                 for n, v in [("Pose", pose), ("Twist", still)]
             ]
-            status = make("NavSatStatus", -(k == 7), 1)
+            state = make("NavSatStatus", status(k), 1)
             for topic, message in {
                 "/point": make("PointStamped", header, point),
                 "/pose": make("PoseStamped", header, pose),
                 "/odom": make("Odometry", header, "base", *vague),
-                "/fix": make("NavSatFix", header, status, *fix, np.zeros(9), 0),
+                "/fix": make(
+                    "NavSatFix",
+                    header,
+                    state,
+                    *fix,
+                    variance * np.eye(3).ravel(),
+                    2 * bool(variance),
+                ),
+                "/amcl": make("PoseWithCovarianceStamped", header, vague[0]),
             }.items():
                 kind = message.__msgtype__
                 if topic not in connections:
@@ -155,13 +163,32 @@ def write_bag(name):
 def test_ros_bags(name, capsys):
     write_bag(name)
     clean = track(positions(3), *NOISE)
-    for topic in "/point", "/pose", "odom":
+    for topic in "/point", "/pose", "/amcl", "odom":
         assert_allclose(follow(name, "--topic", topic)[[*"xyz"]], clean[[*"xyz"]], atol=1e-6)
     inner = next(Path(name).glob(f"{name}*"), name)
     out = follow(inner, "--topic", "/fix")
     assert (out.time[0], out.status[7]) == (1000.000000005, "coasting")
     assert_allclose(out[PLACE[:2]], track(fixes(), *NOISE)[PLACE[:2]], atol=1e-5)
-    assert "--topic with one of its topics of positions: /fix, /odom" in refusal(capsys, name)
+    assert "--topic with one of its topics of positions: /amcl, /fix, /odom" in refusal(
+        capsys, name
+    )
+
+
+def test_a_simulated_stamp_of_zero_costs_its_row():
+    write_bag("sim", start=0)
+    assert follow("sim", "--topic", "/pose").time.tolist() == list(range(1, 120))
+
+
+def test_a_driver_that_never_sets_the_status(capsys):
+    write_bag("unknown", status=lambda k: -2)
+    assert follow("unknown", "--topic", "/fix").inliers.sum() > 100
+    write_bag("none", status=lambda k: -1)
+    assert "status -1" in refusal(capsys, "none", "--topic", "/fix")
+
+
+def test_a_messages_covariance_is_its_deviation():
+    write_bag("stated", variance=4.0)
+    assert_allclose(ks.read("stated", topic="/fix").std[0], 2)
 
 
 @pytest.mark.parametrize(
@@ -186,8 +213,8 @@ def test_damaged_files(name, content, message, capsys):
 
 
 def test_a_missing_extra_names_its_install_command(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    assert "pip install '.[parquet]'" in refusal(capsys, "log.parquet")
+    monkeypatch.setitem(sys.modules, "rosbags.highlevel", None)
+    assert "pip install '.[ros]'" in refusal(capsys, "log.bag")
 
 
 @pytest.mark.parametrize(

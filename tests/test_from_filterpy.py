@@ -73,3 +73,14 @@ def test_a_prior_that_is_far_off_does_not_lock_out():
     z[:5] *= -np.arange(1, 6)[:, None]
     assert ks.robust_update(kf, z, 0.1).tolist() == [False] * 5 + [True] * 15
     assert_allclose(kf.x.ravel(), [1000, 1000, 0, 0], atol=0.3)
+
+
+def test_a_filter_that_it_cannot_serve_is_left_as_it_was():
+    from filterpy import kalman
+
+    points = kalman.MerweScaledSigmaPoints(2, 0.1, 2, 1)
+    unscented = kalman.UnscentedKalmanFilter(2, 2, 1.0, np.copy, lambda x, dt: x, points)
+    for kf in kalman.SquareRootKalmanFilter(2, 2), kalman.InformationFilter(2, 2), unscented:
+        with pytest.raises(TypeError, match=type(kf).__name__):
+            ks.robust_update(kf, [[1.0, 1.0]], H=np.eye(2))
+        assert not kf.x.any()

@@ -48,7 +48,7 @@ def test_states_up_to_the_limit_and_no_more():
     estimate = ks.KalmanSAC(RandomWalk(100, 1.0)).step(CAMERA.reading(0, z))
     assert estimate.inliers.tolist() == [True] * 4 + [False]
     with pytest.raises(ValueError, match="101 states, and the limit is 100"):
-        ks.KalmanSAC(RandomWalk(101, 1.0))
+        ks.KalmanSAC(RandomWalk(100, 1.0) + RandomWalk(1, 1.0, states="bias"))
 
 
 def test_a_batch_of_too_many_values_is_refused():
@@ -84,7 +84,7 @@ def test_a_sweep_gives_what_run_gives(motion, sensor, monkeypatch):
     slow, quick, counts = ks.KalmanSAC(motion), ks.KalmanSAC(motion), []
     run = slow.run(map(sensor.reading, times, frames))
     t = np.repeat(times, [len(frame) for frame in frames])
-    swept = sweeping.sweep(quick, sensor, t, np.vstack(frames), counts.append)
+    swept = ks.Track.join(list(sweeping.sweep(quick, sensor, t, np.vstack(frames), counts.append)))
     assert sum(counts) == len(frames) and run.resets[-1] > 0
     for name in "t", "status", "resets", "inliers", "steps":
         assert_array_equal(getattr(swept, name), getattr(run, name))

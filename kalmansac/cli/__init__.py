@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for command in track, stream, fit, simulate:
         command.add_command(commands)
     args = parser.parse_args(argv)
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own keeps what is freed
     # Unwind on SIGTERM too, so that no draft of an output is left behind.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     log, handler = logging.getLogger("kalmansac"), logging.StreamHandler()

@@ -13,9 +13,12 @@ from kalmansac import motion as motions
 from kalmansac.cli.plan import Plan, Source, choose_frame, complete, first_q, make_source
 from kalmansac.io import accuracy
 from kalmansac.io.heights import on_one_datum
-from kalmansac.io.log import COLUMNS, Log, column_names, read_log
+from kalmansac.io.kinds import COLUMNS, column_names, read_controls
+from kalmansac.io.log import Log, within
+from kalmansac.io.objects import read_log
 from kalmansac.io.settings import at, check_keys, load, unknown
 from kalmansac.io.table import Dialect, Table
+from kalmansac.io.times import AMBIGUOUS
 from kalmansac.motion import Motion
 from kalmansac.sensors import Pseudorange
 
@@ -56,6 +59,8 @@ def plan_from_config(path: Path) -> Plan:
 def _check_overlap(logs: list[Log]) -> None:
     for log in logs if len(logs) > 1 else ():
         others = np.concatenate([other.t[[0, -1]] for other in logs if other is not log])
+        if log.table.timing.either_way and not all(own.table.timing.either_way for own in logs):
+            raise log.table.complaint(log.table.times, log.table.times != "", AMBIGUOUS)
         gap = max(others.min() - log.t[-1], log.t[0] - others.max())
         if gap > np.ptp(others) + np.ptp(log.t):
             raise log.table.error(
@@ -107,7 +112,7 @@ def _sources(tables: list[Any], folder: Path) -> tuple[list[Source], Any]:
         with at(f"sensor {number}"):
             if any(source.sensor.name == settings["name"] for source in sources):
                 raise ValueError(f"another sensor is named {settings['name']!r}")
-            sources.append(make_source(kind, log.within(frame), frame, settings))
+            sources.append(make_source(kind, within([log], [frame])[0], frame, settings))
     return sources, frame
 
 
@@ -147,16 +152,12 @@ def _odometry(table: Any, motion: motions.Combined, folder: Path) -> Log | None:
     names = table.get("controls", ["speed", "yaw_rate"] if base is None else ["left", "right"])
     if not isinstance(names, list) or len(names) != motion.inputs:
         raise ValueError(f"controls must list {motion.inputs} columns, got {names!r}")
-    cells = _table(table, folder, names)
-    t, controls = cells.seconds(), np.column_stack([cells.numbers(name) for name in names])
-    if not np.isfinite(controls).all(axis=1).any():
-        raise cells.error(f"no row holds all of {', '.join(names)}")
-    if base is not None:
-        if not (isinstance(base, int | float) and base > 0):
-            raise ValueError(f"wheel_base must be a positive number, got {base!r}")
-        controls = controls @ [[0.5, -1 / base], [0.5, 1 / base]]
-    order = np.argsort(t, kind="stable")
-    return Log(cells, order, t[order], controls[order], {})
+    log = read_controls(_table(table, folder, names), names)
+    if base is None:
+        return log
+    if not (isinstance(base, int | float) and base > 0):
+        raise ValueError(f"wheel_base must be a positive number, got {base!r}")
+    return log.but(z=log.z @ [[0.5, -1 / base], [0.5, 1 / base]])
 
 
 def _prior(table: Any, motion: Motion) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def add_command(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from kalmansac import plot
-    from kalmansac.io.output import write_table
+    from kalmansac.io.output import unused, write_table
     from kalmansac.io.table import Dialect, Table  # pandas is slow to import
 
     outputs, model = [path for path in (args.output, args.plot) if path], _model(args)
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
     )
     if len(names) < 2:
         raise ValueError("--columns must list at least two, separated by commas")
-    values = np.column_stack([table.numbers(name) for name in names])
+    values = np.column_stack([table.written(name) for name in names])
     split = {"regression": -1, "pose": 3}.get(args.model, len(names) // 2)
     data = np.hsplit(values, [split]) if len(model.arrays) > 1 else [values]
     options = {"threshold": args.threshold} | ({"method": args.method} if args.method else {})
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
         if not fits:
             raise table.error(f"{why}, in the columns {', '.join(names)}")
         if args.output:
-            name = "fitted_label" if "label" in table else "label"
+            name = unused("fitted_label" if "label" in table else "label", table.cells)
             write_table(table.cells.assign(**{name: labels}), args.output, drafts[args.output])
         if args.plot:
             shown = _shown(args.model, len(names))

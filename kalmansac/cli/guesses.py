@@ -13,6 +13,8 @@ from kalmansac.io.log import Log
 from kalmansac.sensors import Position, Pseudorange, Range, Sensor
 
 FEW = 5  # rows, below which a log shows nothing of its noise
+SHORT = 30  # and below which objects share one estimate of it
+_SAMPLE = 60_000  # rows that are enough for a guess
 # Lasting errors, in metres and seconds: of a satellite fix on each level axis, and of a range.
 _FIX, _FIX_LASTS = 1.5, 100.0
 _RANGE, _RANGE_LASTS = 0.075, 30.0
@@ -21,6 +23,8 @@ _REFLECTIONS, _REFLECTIONS_LAST = 1.0, 60.0  # of a pseudorange, as a multiple o
 
 def guess_std(log: Log, alike: bool) -> Floats:
     """The deviations that explain second differences. If `alike`, only height has its own."""
+    grid, thirds = log.grid, np.arange(len(log.t)) % max(len(log.t) // 3, 1)
+    log = log.take(np.flatnonzero(thirds < _SAMPLE / 3))
     rows = pd.DataFrame(np.where(np.abs(log.z) < 1e30, log.z, np.nan))
     if places := [log.arguments[key] for key in ("anchors", "landmarks") if key in log.arguments]:
         keys = list(places[0].T)
@@ -33,7 +37,7 @@ def guess_std(log: Log, alike: bool) -> Floats:
     # Smaller ones are rounding error. The lower quartile, since most may involve an outlier.
     typical = bends.abs().where(bends.abs() > 1e-12 * sizes).quantile(0.25).to_numpy() / 0.78
     typical = np.where(np.isnan(typical), np.fmax.reduce(typical, initial=1e-3), typical)
-    typical = np.maximum(typical, log.grid / 12**0.5)
+    typical = np.maximum(typical, grid / 12**0.5)
     if not alike:
         return typical.squeeze()
     level = typical[:2].mean()

@@ -25,6 +25,7 @@ from kalmansac.filter.warming import precompile
 from kalmansac.io import transports
 from kalmansac.io.messages import MOST_BYTES, Decoder, Row
 from kalmansac.io.mqtt import Topic
+from kalmansac.io.times import forms_of
 from kalmansac.streaming.aio import astream
 from kalmansac.streaming.fleet import Fleet
 
@@ -117,7 +118,7 @@ class Session:
 
     async def _items(self, messages: Any) -> AsyncIterator[Any]:
         """Keyed readings; and in place of a bad one its error, which the stream counts."""
-        decoder = Decoder(self._args.by)
+        decoder = Decoder(self._args.by, forms_of(self._args.times))
         async with contextlib.aclosing(messages):
             async for message in messages:
                 for line in _lines(message):

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.cli.guesses import FEW, rounded, usual_lasting, with_lasting
+from kalmansac.cli.guesses import FEW, SHORT, rounded, usual_lasting, with_lasting
 from kalmansac.cli.plan import Plan, Source
 from kalmansac.filter.tracker import Message
 from kalmansac.filter.tuning import STRETCHES, estimate
 
 # A longer log is cut into stretches first: making all its readings would take most of the time.
 _LONG = 20_000
+_POOL = 500  # rows of short logs, from which their common noise is estimated
 
 
-def estimate_noise(plan: Plan, progress: Callable[[], None]) -> Plan:
+def estimate_noise(plan: Plan, progress: Callable[[], None], pooled: Sequence[Plan] = ()) -> Plan:
+    """From its own logs, or from those of the objects that are `pooled`."""
     first = vars(plan.motion.parts[0])
 
     def noises(factors: Floats) -> dict[str, Any]:
@@ -28,7 +30,7 @@ def estimate_noise(plan: Plan, progress: Callable[[], None]) -> Plan:
     factors, scales = estimate(
         lambda factors: plan.with_noise(**noises(factors)).motion,
         len(plan.guessed),
-        _runs(plan),
+        [run for own in pooled or [plan] for run in _runs(own)],
         [source.sensor.name for source in plan.sources if source.guessed],
         plan.prior,
         progress=progress,
@@ -39,20 +41,21 @@ def estimate_noise(plan: Plan, progress: Callable[[], None]) -> Plan:
 
 
 def estimate_each(plans: dict[str, Plan], progress: Callable[[], None]) -> dict[str, Plan]:
-    """Each object's own. One with too few rows takes that of the one with the most."""
-    rows = {key: sum(len(log.t) for log in plan.logs) for key, plan in plans.items()}
-    longest = max(rows, key=rows.__getitem__)
-    found = {k: estimate_noise(plans[k], progress) for k in plans if rows[k] >= FEW or k == longest}
-    return {key: found.get(key) or _like(plan, found[longest]) for key, plan in plans.items()}
-
-
-def _like(plan: Plan, other: Plan) -> Plan:
-    sources = [
-        own._replace(sensor=model.sensor) if own.guessed else own
-        for own, model in zip(plan.sources, other.sources, strict=True)
+    """Each object's own. Those with too few rows share one, from some of them together."""
+    rows = {key: len(plan.logs[0].t) for key, plan in plans.items()}
+    short = [
+        key for key in plans if rows[key] < SHORT and "systems" not in plans[key].logs[0].arguments
     ]
-    noises = {key: vars(other.motion.parts[0])[key] for key in plan.guessed}
-    return replace(plan.with_noise(**noises), sources=sources)
+    found = {key: estimate_noise(plans[key], progress) for key in plans.keys() - set(short)}
+    if short:
+        short.sort(key=rows.__getitem__, reverse=True)
+        if rows[short[0]] < FEW and found:
+            common = found[max(found, key=lambda key: (rows[key], key))]
+        else:
+            pooled = [plans[key] for key in short[: _POOL // rows[short[0]]]]
+            common = estimate_noise(pooled[0], progress, pooled)
+        found |= {key: common.of(plans[key].logs, plans[key].frame) for key in short}
+    return {key: found[key] for key in plans}
 
 
 def _runs(plan: Plan) -> list[list[Message]]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from kalmansac.io.names import TIME_FORMS
+from kalmansac.io.times import FORMS, forms_of
 
 if TYPE_CHECKING:
     from kalmansac.io.table import Dialect
@@ -21,9 +21,19 @@ _PLOT_FORMATS = (".png", ".svg", ".pdf", ".jpg")
 def add_dialect(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("for a file that is ambiguous").add_argument
     add("--column", action="append", metavar="USUAL=YOURS", help="as in time=stamp; repeatable")
-    add("--times", choices=TIME_FORMS, help="the unit of times, or the order of dates")
+    add_times(add)
     add("--decimal", choices=".,", metavar="MARK", help=". or , and the other separates thousands")
     add("--topic", help="of a ROS bag")
+
+
+def add_times(add: Any) -> None:
+    def checked(text: str) -> str:
+        try:
+            return ",".join(forms_of(text))
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    add("--times", type=checked, metavar="FORM", help=f"one or more of {', '.join(FORMS)}")
 
 
 def dialect_of(args: argparse.Namespace) -> Dialect:

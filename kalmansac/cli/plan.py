@@ -10,11 +10,21 @@ import numpy as np
 import pymap3d
 
 from kalmansac._arrays import Floats
-from kalmansac.cli.guesses import FEW, guess_q, guess_std, rounded, usual_lasting, with_lasting
+from kalmansac.cli.guesses import (
+    FEW,
+    SHORT,
+    guess_q,
+    guess_std,
+    rounded,
+    usual_lasting,
+    with_lasting,
+)
 from kalmansac.filter.status import Status
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.io.frames import Frame, Tangent
-from kalmansac.io.log import Log, kinds_in, read_objects
+from kalmansac.io.kinds import kinds_in
+from kalmansac.io.log import Log, within
+from kalmansac.io.objects import read_objects
 from kalmansac.io.table import Table
 from kalmansac.motion import Clock, Combined, ConstantVelocity, Motion, RandomWalk
 from kalmansac.sensors import Position, Pseudorange, Range, RangeRate, Sensor
@@ -47,17 +57,32 @@ class Plan:
     def logs(self) -> list[Log]:
         return [source.log for source in self.sources] + ([self.odometry] if self.odometry else [])
 
-    def messages(self, start: float = -np.inf, end: float = np.inf) -> list[Message]:
-        """Those of this span of time, with the control that is in force at its start."""
+    def times(self) -> Floats:
+        """Those of its steps."""
+        each = [log.t[log.starts] for log in self.logs]
+        return each[0] if len(each) == 1 else np.unique(np.concatenate(each))
+
+    def messages(
+        self, start: float = -np.inf, end: float = np.inf, in_force: bool = True
+    ) -> list[Message]:
+        """Those of this span of time, and if asked the control that is `in_force` at its start."""
         messages: list[Message] = []
         for sensor, log, *_ in self.sources:
-            messages += log.take(slice(*np.searchsorted(log.t, [start, end]))).readings(sensor)
+            messages += log.take(slice(*log.t.searchsorted([start, end]))).readings(sensor)
         if self.odometry:
-            known = self.odometry.take(np.flatnonzero(np.isfinite(self.odometry.z).all(axis=1)))
-            first, last = np.searchsorted(known.t, [start, end])
-            known = known.take(slice(max(first - 1, 0), last))
-            messages += map(self.motion.control, known.t, known.z)
+            first, last = self.odometry.t.searchsorted([start, end])
+            earlier = self.odometry.take(slice(max(first - 10, 0), first * in_force))
+            messages += earlier.controls(self.motion)[-1:]
+            messages += self.odometry.take(slice(first, last)).controls(self.motion)
         return messages
+
+    def of(self, logs: Sequence[Log], frame: Frame | None) -> Plan:
+        """The same models, for another object."""
+        sources = [
+            Source(sensor, log.but(std=None) if own.std is None else log, *rest)
+            for (sensor, own, *rest), log in zip(self.sources, logs, strict=True)
+        ]
+        return Plan(self.motion, self.guessed, sources, frame)
 
     def with_noise(self, **noises: Any) -> Plan:
         first, *rest = self.motion.parts
@@ -71,8 +96,9 @@ def plans_for_log(
     kinds = kinds_in(table)
     read = [read_objects(table, kind, by) for kind in kinds]
     frames = {key: choose_frame([log]) for key, log in read[0].items()}
-    objects = {key: [logs[key].within(frame) for logs in read] for key, frame in frames.items()}
-    longest = max(objects, key=lambda key: np.isfinite(objects[key][0].z).sum())
+    framed = [within(list(logs.values()), list(frames.values())) for logs in read]
+    objects = dict(zip(frames, zip(*framed, strict=True), strict=True))
+    longest = max(objects, key=lambda key: np.count_nonzero(np.isfinite(objects[key][0].z)))
     lead, satellites = objects[longest][0], Pseudorange in kinds
     width = lead.z.shape[1]
     dims = 3 if satellites else lead.arguments["anchors"].shape[1] if Range in kinds else width
@@ -85,15 +111,22 @@ def plans_for_log(
         if len(lasting) not in (2, width + 1):
             raise ValueError("--lasting takes a deviation, or one for each axis, and then seconds")
         settings[0]["lasting"] = np.squeeze(lasting[:-1]), lasting[-1]
-    plans = {}
-    for key, logs in objects.items():
+
+    def plan(key: str) -> Plan:
         sources = [
             make_source(kind, log, frames[key], {"name": kind.__name__, **given})
-            for kind, log, given in zip(kinds, logs, settings, strict=False)
+            for kind, log, given in zip(kinds, objects[key], settings, strict=False)
         ]
         moving = ConstantVelocity(dims, np.squeeze(q) if q else first_q(sources, 2))
-        plans[key] = Plan(complete([moving], sources), () if q else ("q",), sources, frames[key])
-    return plans
+        return Plan(complete([moving], sources), () if q else ("q",), sources, frames[key])
+
+    usual = plan(longest)
+    return {
+        key: plan(key)
+        if key != longest and (satellites or (len(logs[0].t) >= SHORT and not (std and q)))
+        else usual.of(logs, frames[key])
+        for key, logs in objects.items()
+    }
 
 
 def make_source(
@@ -102,7 +135,7 @@ def make_source(
     """A std that is given replaces the rows' own, which in turn need no estimate."""
     settings = settings | ({"origin": frame} if kind in _GNSS_STD else {})
     if "std" in settings:
-        return Source(kind(**settings), replace(log, std=None), False)
+        return Source(kind(**settings), log.but(std=None), False)
     if log.std is not None and np.isfinite(log.std).any():
         typical = float(rounded(_typical_std(kind, log)))
         if np.max(settings.get("lasting", [0.0])[0]) > typical:
@@ -166,7 +199,7 @@ def _first_fix(log: Log) -> Tangent:
             f"column 'system' has {len(systems)} values: it should name constellations"
         )
     kf = KalmanSAC(RandomWalk(3, 1e4) + Clock(systems, q_drift=1e4))
-    for reading in log.readings(Pseudorange(_GNSS_STD[Pseudorange])):
+    for reading in log.take(slice(100_000)).readings(Pseudorange(_GNSS_STD[Pseudorange])):
         if (estimate := kf.step(reading)).status is Status.TRACKING:
             return Tangent(*map(float, pymap3d.ecef2geodetic(*estimate.x[:3])))
     raise log.table.error(

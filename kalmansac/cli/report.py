@@ -1,98 +1,153 @@
-"""A track in the terms of the logs that it came from."""
+"""Tracks in the terms of the logs that they came from."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from typing import Any
+import collections
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from kalmansac._arrays import Ints, Mask
+from kalmansac._arrays import Ints
+from kalmansac.cli.following import PIECE, Piece
 from kalmansac.cli.layouts import UNOBSERVED
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
-from kalmansac.plot import Marks
-from kalmansac.sensors import Position
+from kalmansac.io.cells import typed
+from kalmansac.io.frames import stacked
+from kalmansac.io.output import unused
+from kalmansac.plot import Marks, marks_of
+
+_VERDICTS = np.array(["skipped", "inlier", "outlier"], object)
 
 
-def unobserved(plan: Plan, track: Track) -> Mask:
-    """For each step and state."""
-    stds = np.hstack([source.sensor.std for source in plan.sources])
-    # The first width of an unknown state comes from the first sensor heard, perhaps the finest.
-    first = np.logical_and.accumulate(track.std > max(UNOBSERVED * stds.min(), 100 * stds.max()))
-    return first | (track.std > UNOBSERVED * stds.max())
+class Estimates:
+    """Pieces as tables, in the logs' own frame and times. What is unobserved is blank."""
+
+    def __init__(self, plans: dict[str, Plan], by: str | None, with_types: bool) -> None:
+        written = [log.table.times for log in next(iter(plans.values())).logs]
+        self._firsts = np.cumsum([0, *map(len, written)])
+        times, keys = pd.concat(written), pd.Series(list(plans), list(plans), "string[pyarrow]")
+        self._times = (typed(times) if with_types else times).array
+        self._by, self._keys = by, typed(keys, exact=True) if with_types else keys
+
+    def table(self, pieces: Sequence[Piece]) -> pd.DataFrame:
+        """The pieces have the same states."""
+        track = Track.join([piece.track for piece in pieces])
+        table, blank = track.to_frame(), np.vstack([piece.unobserved for piece in pieces])
+        owners = np.repeat(np.arange(len(pieces)), [len(piece.track) for piece in pieces])
+        table["time"] = self._times.take(np.concatenate(list(map(self._rows, pieces))))
+        for name, rows in zip(track.states, blank.T, strict=True):
+            if rows.any():
+                table.loc[rows, [name, f"std_{name}"]] = np.nan
+        if "bound" in table:
+            table.loc[blank[:, track._plane].any(axis=1), ["correlation", "bound"]] = np.nan
+            # Until the first rows are confirmed, the target may yet be anywhere.
+            vast = table.bound > UNOBSERVED * track.std[:, track._plane].min(axis=1)
+            table.loc[vast, "bound"] = np.nan
+        if pieces[0].plan.frame:
+            table = stacked([piece.plan.frame for piece in pieces], owners).describe(table)
+        if self._by:
+            keys = self._keys.loc[[piece.key for piece in pieces]].array.take(owners)
+            table.insert(0, unused(self._by, table), keys)
+        return table
+
+    def _rows(self, piece: Piece) -> Ints:
+        """For each step, a row of the files that has its time."""
+        t, rows = piece.track.t, np.zeros(len(piece.track), np.int64)
+        for log, first in reversed(list(zip(piece.plan.logs, self._firsts, strict=False))):
+            near = np.searchsorted(log.t[:-1], t)
+            rows = np.where(log.t[near] == t, first + log.order[near], rows)
+        return rows
 
 
-def estimates(plan: Plan, track: Track) -> pd.DataFrame:
-    """In the logs' own frame, with times as they were written. What is unobserved is blank."""
-    table, blank = track.to_frame(), unobserved(plan, track)
-    written = pd.concat([pd.Series(log.table.times.array[log.order], log.t) for log in plan.logs])
-    table["time"] = written[~written.index.duplicated()][track.t].to_numpy()
-    for name, rows in zip(track.states, blank.T, strict=True):
-        table.loc[rows, [name, f"std_{name}"]] = np.nan
-    if "bound" in table:
-        table.loc[blank[:, track._plane].any(axis=1), ["correlation", "bound"]] = np.nan
-        # Until the first rows are confirmed, the target may yet be anywhere.
-        table.loc[table.bound > UNOBSERVED * track.std[:, track._plane].min(axis=1), "bound"] = (
-            np.nan
-        )
-    return plan.frame.describe(table) if plan.frame else table
+class Verdicts:
+    """Every row of the files, with its verdict and its distance from the track in deviations."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._sources = plan.sources
+        self._verdicts = [np.zeros(len(s.log.table.cells), np.int8) for s in plan.sources]
+        self._sigmas = [np.full(len(verdicts), np.nan) for verdicts in self._verdicts]
+
+    def add(self, piece: Piece) -> None:
+        verdicts = np.where(np.isnan(piece.track.distances), 0, 2 - piece.track.inliers)
+        for s, (own, rows) in enumerate(_rows_of_sources(piece.plan, piece.track)):
+            rows_in_file = piece.plan.sources[s].log.order[own]
+            self._verdicts[s][rows_in_file] = verdicts[rows]
+            self._sigmas[s][rows_in_file] = piece.track.distances[rows]
+
+    def tables(self, with_types: bool, by: str | None) -> Iterator[pd.DataFrame]:
+        """In the files' order."""
+        each = []
+        for source in self._sources:
+            table, names = source.log.table, list[str]()
+            for name in table.cells:
+                names.append(unused(name, names))
+            each.append(table.cells.set_axis(names, axis=1).reset_index(drop=True))
+        cells = pd.concat(each, ignore_index=True).fillna("") if len(each) > 1 else each[0]
+        if with_types:
+            key = by and self._sources[0].log.table.text(by).name
+            cells = cells.apply(lambda column: typed(column, exact=column.name == key))
+        if len(each) > 1:
+            sensors = np.array([s.sensor.name.partition("(")[0] for s in self._sources], object)
+            sensors = np.repeat(sensors, list(map(len, each)))
+        verdicts, sigmas = np.concatenate(self._verdicts), np.concatenate(self._sigmas)
+        for rows in (slice(first, first + PIECE) for first in range(0, len(cells), PIECE)):
+            added = {"sensor": sensors[rows]} if len(each) > 1 else {}
+            added |= {"verdict": _VERDICTS[verdicts[rows]], "sigmas": sigmas[rows].round(2)}
+            yield cells[rows].assign(**{unused(name, cells): v for name, v in added.items()})
 
 
-def verdicts(plan: Plan, track: Track) -> pd.DataFrame:
-    """Every row of the files, with its verdict and its distance from the track in deviations.
+class Summary:
+    def __init__(self, plans: dict[str, Plan]) -> None:
+        tables = [source.log.table for source in next(iter(plans.values())).sources]
+        self._rows = sum(len(t.cells) + t.cells.attrs.get("skipped", 0) for t in tables)
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._resets = dict.fromkeys(plans, 0)
+        self.placed = False  # whether any position has been observed
 
-    Sorted by its index, it is in the files' order.
-    """
-    verdict = np.where(
-        np.isnan(track.distances), "skipped", np.where(track.inliers, "inlier", "outlier")
-    )
-    tables = []
-    for (sensor, log, *_), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
-        added: dict[str, object] = (
-            {"sensor": sensor.name.partition("(")[0]} if len(plan.sources) > 1 else {}
-        )
-        added |= {"verdict": verdict[rows], "sigmas": track.distances[rows].round(2)}
-        cells = log.table.cells.iloc[log.order].set_axis(log.order)
-        table = pd.concat([cells, pd.DataFrame(added, log.order)], axis=1)
-        tables.append(table.loc[:, ~table.columns.duplicated(keep="last")])
-    return pd.concat(tables, keys=range(len(tables)))
+    def add(self, piece: Piece) -> None:
+        track, motion, counts = piece.track, piece.plan.motion, self._counts
+        counts["steps"] += len(track)
+        counts["judged"] += len(track.distances) - int(np.count_nonzero(np.isnan(track.distances)))
+        counts["inliers"] += int(np.count_nonzero(track.inliers))
+        counts["lost"] += track.status.tolist().count(Status.LOST)
+        self._resets[piece.key] = int(track.resets[-1])
+        if not self.placed:
+            place = motion.states.index((motion.positions or motion.states)[0])
+            self.placed = not piece.unobserved[:, place].all()
+
+    def __str__(self) -> str:
+        counts, objects = self._counts, len(self._resets)
+        outliers, skipped = counts["judged"] - counts["inliers"], self._rows - counts["judged"]
+        parts = [
+            *([f"{objects} objects"] if objects > 1 else []),
+            f"{self._rows} rows in {counts['steps']} steps",
+            f"{outliers} outliers ({outliers / self._rows:.1%})",
+            *([f"{skipped} rows skipped"] if skipped else []),
+            f"{sum(self._resets.values())} resets",
+            *([f"lost for {counts['lost']} steps"] if counts["lost"] else []),
+        ]
+        return ", ".join(parts)
 
 
 def marks(plan: Plan, track: Track) -> Marks:
-    """What can be drawn beside the track: positions read, and known places."""
-    points, places = np.full((len(track.inliers), 2), np.nan), [np.zeros((0, 2))]
-    for (sensor, log, *_), rows in zip(plan.sources, _rows_of_sources(plan), strict=True):
-        if isinstance(sensor, Position) and not sensor.states:
-            points[rows, : log.z.shape[1]] = log.z[:, :2]
-        places += [
-            log.arguments[key][:, :2] for key in ("anchors", "landmarks") if key in log.arguments
-        ]
-    return Marks(points, np.unique(np.vstack(places), axis=0), geographic=plan.frame is not None)
-
-
-def summary(tracks: Collection[Track]) -> str:
-    def total(count: Callable[[Track], Any]) -> int:
-        return sum(int(count(track)) for track in tracks)
-
-    rows, skipped = total(lambda t: len(t.inliers)), total(lambda t: np.isnan(t.distances).sum())
-    outliers = rows - skipped - total(lambda t: t.inliers.sum())
-    lost = total(lambda t: (t.status == Status.LOST).sum())
+    spans = zip(plan.sources, _rows_of_sources(plan, track), strict=True)
     parts = [
-        *([f"{len(tracks)} objects"] if len(tracks) > 1 else []),
-        f"{rows} rows in {total(len)} steps",
-        f"{outliers} outliers ({outliers / rows:.1%})",
-        *([f"{skipped} rows skipped"] if skipped else []),
-        f"{total(lambda t: t.resets[-1])} resets",
-        *([f"lost for {lost} steps"] if lost else []),
+        (sensor, rows, log.z[own], log.arguments.get("anchors", log.arguments.get("landmarks")))
+        for (sensor, log, *_), (own, rows) in spans
     ]
-    return ", ".join(parts)
+    return marks_of(parts, len(track.inliers))._replace(geographic=plan.frame is not None)
 
 
-def _rows_of_sources(plan: Plan) -> list[Ints]:
-    """For each source, where its rows are among the track's, which are in order of time."""
-    times = [source.log.t for source in plan.sources]
+def _rows_of_sources(plan: Plan, track: Track) -> list[tuple[slice, Ints]]:
+    """For each source, its rows in this track, and where they are among the track's."""
+    logs = [source.log for source in plan.sources]
+    own = [
+        slice(log.t.searchsorted(track.t[0]), log.t.searchsorted(track.t[-1], "right"))
+        for log in logs
+    ]
+    times = [log.t[rows] for log, rows in zip(logs, own, strict=True)]
     places = np.argsort(np.argsort(np.concatenate(times), kind="stable"))
-    return np.split(places, np.cumsum([len(t) for t in times])[:-1])
+    return list(zip(own, np.split(places, np.cumsum([len(t) for t in times])[:-1]), strict=True))

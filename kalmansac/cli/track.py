@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterator
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +12,6 @@ import numpy as np
 
 from kalmansac._files import all_or_none
 from kalmansac.cli.options import add_dialect, check_paths, dialect_of, positives, progress, sizes
-from kalmansac.filter.estimate import Estimate
-from kalmansac.filter.sweeping import LONG, sweep
-from kalmansac.filter.track import Track
-from kalmansac.filter.tracker import KalmanSAC, batches
 
 if TYPE_CHECKING:
     from kalmansac.cli.plan import Plan
@@ -28,8 +24,8 @@ def add_command(commands: Any) -> None:
         "track",
         help="track the target in a log",
         description="Track the target in a log, and reject its outliers. It reads CSV, TSV, "
-        "Parquet, JSON Lines, GPX, NMEA and ROS bags. Beside 'time', the columns are "
-        "x[, y[, z]]; or latitude, longitude[, height]; or range, anchor_x, "
+        "Parquet, JSON, GPX, NMEA, RTKLIB's and Android's logs, and ROS bags. Beside 'time', the "
+        "columns are x[, y[, z]]; or latitude, longitude[, height]; or range, anchor_x, "
         "anchor_y[, anchor_z]; or pseudorange, sat_x, sat_y, sat_z. "
         "Noise that is not given is estimated from the log.",
     )
@@ -47,7 +43,7 @@ def add_command(commands: Any) -> None:
         "--output",
         type=Path,
         metavar="OUT.csv",
-        help="write an estimate for each time; also .tsv, .jsonl, .parquet or .gpx",
+        help="write an estimate for each time; also .tsv, .json, .jsonl, .parquet or .gpx",
     )
     add("--rows", type=Path, metavar="ROWS.csv", help="write every row with its verdict")
     add("--by", metavar="COLUMN", help="track each value of this column apart")
@@ -71,38 +67,39 @@ def add_command(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     # pandas is slow to import, and --help needs none of this.
-    from kalmansac.cli import report
+    import pyarrow
+
+    from kalmansac.cli.following import follow
     from kalmansac.cli.noise import estimate_each
+    from kalmansac.cli.outputs import write
 
     plans = _read(args)
+    pyarrow.default_memory_pool().release_unused()
     plan = next(iter(plans.values()))
     outputs = [path for path in (args.output, args.rows, args.plot) if path]
     given = args.config or args.log
     check_paths([given, *(log.table.path for log in plan.logs)], outputs, args.plot)
-    if args.output and args.output.suffix.lower() == ".gpx" and not plan.frame:
-        raise ValueError("GPX holds latitude and longitude, and this log has none")
     with all_or_none(outputs) as drafts:
         if guessed := plan.guessed or any(s.guessed for own in plans.values() for s in own.sources):
             with progress("estimating noise", " passes") as bar:
                 plans = estimate_each(plans, bar.update)
-        times = (np.concatenate([log.t for log in own.logs]) for own in plans.values())
-        with progress("tracking", " steps", sum(len(np.unique(t)) for t in times)) as bar:
-            runs = {key: (own, _follow(own, args.smooth, bar)) for key, own in plans.items()}
-        place = plan.motion.states.index((plan.motion.positions or plan.motion.states)[0])
-        if all(report.unobserved(*run)[:, place].all() for run in runs.values()):
+        with progress("tracking", " steps", sum(len(own.times()) for own in plans.values())) as bar:
+            summary = write(args, plans, follow(plans, args.smooth, bar.update), drafts)
+        if not summary.placed:
             raise ValueError(
                 f"{given}: the rows never fix a position; are there enough anchors or sensors, "
                 "and do the units agree?"
             )
-        _write(args, runs, drafts)
+    for note in dict.fromkeys(filter(None, (log.table.timing.note for log in plan.logs))):
+        logging.getLogger("kalmansac").info(note)
     for key, own in list(plans.items())[: _LISTED if guessed else 0]:
         label = f"noise of {key!r}:" if args.by else "noise:"
         print(label, _as_settings(own) if args.config else _as_options(own))
     if guessed and len(plans) > _LISTED:
-        print(f"and {len(plans) - _LISTED} more, each with its own")
+        print(f"and {len(plans) - _LISTED} more")
     if any(log.std is not None for own in plans.values() for log in own.logs):
         print("the rows' deviations are the log's own; a std that you give replaces them")
-    print(report.summary([track for _, track in runs.values()]))
+    print(summary)
     print(
         f"wrote {', '.join(map(str, outputs))}" if outputs else "add -o OUT.csv to save the track"
     )
@@ -121,50 +118,6 @@ def _read(args: argparse.Namespace) -> dict[str, Plan]:
         if getattr(args, option):
             raise ValueError(f"--{option} does not go with --config, whose file describes the run")
     return {"": plan_from_config(args.config)}
-
-
-def _follow(plan: Plan, smooth: bool, bar: Any) -> Track:
-    def estimates() -> Iterator[Estimate]:
-        for batch in batches(plan.messages()):
-            yield kf.step(*batch)
-            bar.update()
-
-    kf = KalmanSAC(plan.motion, **plan.prior)
-    (sensor, log, *_), *others = plan.sources
-    if len(log.t) >= LONG and not (smooth or others or plan.odometry or log.arguments):
-        return sweep(kf, sensor, log.t, log.z, bar.update, log.deviations(sensor))
-    track = Track.gather(plan.motion, list(estimates()) if smooth else estimates())
-    return track.smooth() if smooth else track
-
-
-def _write(
-    args: argparse.Namespace, runs: dict[str, tuple[Plan, Track]], drafts: dict[Path, Path]
-) -> None:
-    import pandas as pd
-
-    from kalmansac import plot
-    from kalmansac.cli import report
-    from kalmansac.io.formats import gpx
-    from kalmansac.io.output import write_table
-
-    by, title = args.by or None, (args.config or args.log).name
-    if args.output or (args.plot and by):
-        table = pd.concat({key: report.estimates(*run) for key, run in runs.items()})
-        if by:
-            by += "_" * (by in table)
-            table.insert(0, by, table.index.get_level_values(0))
-    if args.output and args.output.suffix.lower() == ".gpx":
-        seconds = np.concatenate([track.t for _, track in runs.values()])
-        gpx.write(table, seconds, by, drafts[args.output])
-    elif args.output:
-        write_table(table, args.output, drafts[args.output])
-    if args.rows:
-        rows = pd.concat(report.verdicts(*run) for run in runs.values()).sort_index()
-        write_table(rows, args.rows, drafts[args.rows])
-    if args.plot and by:
-        plot.draw_fleet(table, by, title).savefig(drafts[args.plot])
-    elif args.plot:
-        plot.draw(runs[""][1], report.marks(*runs[""]), title).savefig(drafts[args.plot])
 
 
 def _as_options(plan: Plan) -> str:

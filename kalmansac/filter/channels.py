@@ -81,7 +81,7 @@ class Channel:
 
     def plain_rows(self, reading: Reading) -> Rows | None:
         """At once, if the reading brings nothing but z, and one like it has been seen."""
-        _, sensor, z, std, R, ids, context, favour = reading
+        _, sensor, z, std, R, ids, context, favour, _ = reading
         H, plain = self.H, std is R is ids is context is favour is None
         if H is None or self._plain_std is None or not plain or sensor is not self.sensor:
             return None

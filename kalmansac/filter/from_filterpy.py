@@ -37,6 +37,12 @@ def robust_update(
     `each` has one more argument of both functions for each row, such as its landmark. `kf.x` and
     `kf.P` are replaced in their own shapes; a call that raises changes nothing.
     """
+    # These keep a root, an inverse or sample points, which a new P would leave behind.
+    if any(hasattr(kf, name) for name in ("P1_2", "P_inv", "sigmas_f", "sigmas")):
+        raise TypeError(
+            f"robust_update serves KalmanFilter and ExtendedKalmanFilter, not {type(kf).__name__}: "
+            "use KalmanSAC, with motion.Nonlinear and sensors.Nonlinear if need be"
+        )
     if hasattr(kf, "H") and not callable(HJacobian):  # as in update(z, R, H)
         R, H = R if HJacobian is None else HJacobian, H if Hx is None else Hx
         HJacobian = Hx = None

@@ -45,10 +45,9 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
             mirror = mirror if hint.mirror is None else hint.mirror * fixed
             vast = max(vast, _VAST * hint.std[hint.std > 0].min())
         unplaced = np.isnan(std[channel.own]) & own
-        where = unplaced[np.isin(channel.names, motion.positions)]
-        blind = (where if len(where) and not channel.linear else unplaced).all() or not (
-            state.placed or vast
-        )
+        where = unplaced[[name in motion.positions for name in channel.names]]
+        blind = (where if len(where) and not channel.linear else unplaced).all()
+        blind = blind or not (state.placed or vast)
         usable.append(part._replace(z=part.z * np.nan) if blind else part)
 
     placed = ~np.isnan(std)
@@ -59,7 +58,8 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
             unknown[j] = motion.states[j] not in bounds
         changed = ~np.isnan(std)
         root[changed] = 0.0
-        root = triangular(np.hstack([root, np.diag(np.nan_to_num(std))]))
+        fresh = np.diag(np.where(changed, std, 0.0))
+        root = fresh if changed.all() else triangular(np.hstack([root, fresh]))
         block = restart(state.memory, centre, root, unpack(state.memory)["shift"])
         if mirror is not None and mirror.any():
             block = _with_image(block, mirror)
@@ -86,14 +86,18 @@ def _cover_linear_rows(parts: list[Part], mean: Floats, unknown: Mask) -> Floats
     known = (np.abs(z[0]) / _LARGEST < noise) & (noise < 1e150)
     if not known.any():
         return std
-    noise = np.broadcast_to(noise, known.shape)[known]
-    slopes = np.broadcast_to(H[0], (*known.shape, len(mean)))[known] / noise[:, None]
+    slopes, noise = H[0][known] / noise[known, None], noise[known]
     errors = z[0][known] / noise - slopes @ mean
     alone = np.count_nonzero(slopes[:, unknown], axis=1) == 1
     for j in np.flatnonzero(slopes.any(axis=0) & unknown):
         if (direct := alone & (slopes[:, j] != 0)).any():
-            shift = np.quantile(errors[direct] / slopes[direct, j], 0.5, method="lower")
+            shift = _median(errors[direct] / slopes[direct, j])
             mean[j] += shift
             errors -= slopes[:, j] * shift
         std[j] = 1 / np.abs(slopes[:, j]).max()
-    return std * max(_VAST, 100 * np.quantile(np.abs(errors), 0.5, method="lower"))
+    return std * max(_VAST, 100 * _median(np.abs(errors)))
+
+
+def _median(values: Floats) -> float:
+    """One of the values, which no wild one can move."""
+    return float(np.sort(values)[(len(values) - 1) // 2])

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from kalmansac.filter.fusing import overflow
 from kalmansac.filter.kernel.memory import open_memory
 from kalmansac.filter.kernel.step import step
 from kalmansac.filter.lasting import consider, open_table, with_room
+from kalmansac.filter.state import horizontal
 from kalmansac.filter.status import STATUSES, Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
@@ -25,7 +25,7 @@ from kalmansac.motion.base import Transition
 from kalmansac.sensors import Reading, Sensor
 
 LONG = 20_000  # rows: a shorter log is not worth compiling the loop for
-_CHUNK = 8192  # steps
+_CHUNK = 4096  # steps
 
 
 class _Course(NamedTuple):
@@ -49,33 +49,29 @@ def sweep(
     z: Floats,
     progress: Callable[[int], Any],
     std: Floats | None = None,
-) -> Track:
-    """`t` is sorted, with a time for each row of `z` and `std`. The sensor needs nothing else."""
-    edges = np.append(np.flatnonzero(np.diff(t, prepend=-np.inf)), len(t))
-    times, most = t[edges[:-1]], most_rows(z.size // len(z), len(kf.motion.states))
-    plain = kf.motion.linear and np.diff(edges).max() <= most
+) -> Iterator[Track]:
+    """The track in pieces. `t` is sorted, with a time for each row of `z` and `std`."""
+    edges = np.flatnonzero(np.r_[True, t[1:] != t[:-1], True])
+    steps, most = len(edges) - 1, most_rows(z.size // len(z), len(kf.motion.states))
+    plain = kf.motion.linear and not (t[most:] == t[: max(len(t) - most, 0)]).any()
 
     def reading(time: float, rows: slice) -> Reading:
         return sensor.reading(time, z[rows], std=None if std is None else std[rows])
 
-    early: list[Estimate] = []
-    ready = False
-    while len(early) < len(times) and not ready:  # until the filter has started
-        k = len(early)
-        early.append(kf.step(reading(times[k], slice(*edges[k : k + 2]))))
-        progress(1)
+    done, ready, early = 0, False, list[Estimate]()
+    while done < steps and not ready:  # until the filter has started
+        early.append(kf.step(reading(t[edges[done]], slice(*edges[done : done + 2]))))
         channel, started = kf._state.channels[sensor.name], early[-1].status is not Status.STARTING
         ready = plain and started and kf._takes_plain_rows(channel) and channel.H is not None
-    pieces = [Track.gather(kf.motion, iter(early))]
-    for first in range(len(early), len(times), _CHUNK):
+        if (done := done + 1) == steps or ready or len(early) == _CHUNK:
+            progress(len(early))
+            yield Track.gather(kf.motion, iter(early))
+            early = []
+    for first in range(done, steps, _CHUNK):
         own = edges[first : first + _CHUNK + 1]
         rows = channel.rows(channel.check(reading(0.0, slice(own[0], own[-1]))))
-        piece = _chunk(kf, channel, rows, times[first : first + _CHUNK], own[1:] - own[0])
-        pieces.append(replace(piece, steps=piece.steps + first))
-        progress(len(piece))
-    arrays = [name for name, value in vars(pieces[0]).items() if isinstance(value, np.ndarray)]
-    joined: Any = {name: np.concatenate([vars(piece)[name] for piece in pieces]) for name in arrays}
-    return replace(pieces[0], **joined)
+        progress(len(own) - 1)
+        yield _chunk(kf, channel, rows, t[own[:-1]], own[1:] - own[0])
 
 
 def _chunk(kf: KalmanSAC, channel: Channel, rows: Rows, times: Floats, ends: Ints) -> Track:
@@ -114,9 +110,8 @@ def _chunk(kf: KalmanSAC, channel: Channel, rows: Rows, times: Floats, ends: Int
         lasting=table if lasts else None,
     )
     steps = np.repeat(np.arange(count), np.diff(ends, prepend=0))
-    return Track(
-        kf.motion.states, times, x, P, status, resets, inliers, distances, steps, course.bound
-    )
+    arrays = times, x, P, status, resets, inliers, distances, steps, course.bound
+    return Track(kf.motion.states, *arrays, tuple(horizontal(kf.motion)))
 
 
 @uncounted_entry

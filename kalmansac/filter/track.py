@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kalmansac import plot
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.smoothing import smooth
@@ -18,6 +19,7 @@ from kalmansac.motion import Motion
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 _FIELDS = attrgetter("t", "x", "P", "status", "resets", "inliers", "distances", "bound")
@@ -64,6 +66,15 @@ class Track:
             estimates if isinstance(estimates, list) else (),
         )
 
+    @classmethod
+    def join(cls, pieces: Sequence[Any]) -> Track:
+        """Tracks of the same states, one after another."""
+        names = [name for name, value in vars(pieces[0]).items() if isinstance(value, np.ndarray)]
+        arrays: Any = {name: np.concatenate([vars(p)[name] for p in pieces]) for name in names}
+        firsts = np.cumsum([0, *map(len, pieces[:-1])])
+        arrays["steps"] += np.repeat(firsts, [len(piece.steps) for piece in pieces])
+        return replace(pieces[0], **arrays, _estimates=())
+
     def smooth(self) -> Track:
         """The track given all of its readings, along the hypothesis that won in the end.
 
@@ -86,14 +97,16 @@ class Track:
     def to_frame(self) -> pd.DataFrame:
         """A table with a row for each step: states, their deviations, status and counts.
 
-        With two positions or more, it has the first two's `correlation`, and the `bound`.
+        With two positions or more, it has the first two's `correlation`, and the `bound`. If the
+        readings came from `read`, its times are given as the log's were.
         """
         import pandas as pd
 
         outliers = ~self.inliers & ~np.isnan(self.distances)
+        clock = next((r.clock for e in self._estimates for r in e.readings if r.clock), None)
         return pd.DataFrame(
             {
-                "time": self.t,
+                "time": clock(self.t) if clock else self.t,
                 **dict(zip(self.states, self.x.T, strict=True)),
                 **{f"std_{name}": std for name, std in zip(self.states, self.std.T, strict=True)},
                 **self._ellipse(),
@@ -103,6 +116,20 @@ class Track:
                 "resets": self.resets,
             }
         )
+
+    def plot(self, title: str = "") -> Figure:
+        """A Matplotlib figure of the path and its 95% ellipses, the readings and the deviations."""
+        from matplotlib import pyplot  # so that a notebook shows it
+
+        if not len(self):
+            raise ValueError("the track has no steps to plot")
+        parts, first = [], 0
+        for estimate in self._estimates:
+            for reading in estimate.readings:
+                z = estimate._state.channels[reading.sensor.name].check(reading).z
+                rows, first = slice(first, first + len(z)), first + len(z)
+                parts.append((reading.sensor, rows, z, reading.context))
+        return plot.draw(self, plot.marks_of(parts, len(self.inliers)), title, pyplot.figure)
 
     def _ellipse(self) -> dict[str, Floats]:
         if not self._plane:

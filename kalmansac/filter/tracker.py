@@ -32,11 +32,10 @@ from kalmansac.filter.state import State, blank, enrol, horizontal, restart, set
 from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.turns import Stage, Turns
-from kalmansac.motion.base import Control, Motion, Transition
+from kalmansac.motion.base import MOST_STATES, Control, Motion, Transition
 from kalmansac.sensors import Reading, Sensor
 
 Message = Reading | Control
-MOST_STATES = 100
 _LONGEST_STEP = 1e30
 
 
@@ -272,7 +271,7 @@ class KalmanSAC:
         self, state: State, t: float, parts: list[Part], move: Transition
     ) -> tuple[State, list[Part], bool]:
         """As `starting.place`. A mixture that it changes has already made the move."""
-        ahead = fuse(state, t, move, stack([], move.drift))
+        ahead = state if move is self._still else fuse(state, t, move, stack([], move.drift))
         placed, parts, changed = starting.place(
             state._replace(memory=ahead.memory), self._motion, parts
         )

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kalmansac._arrays import Floats
+from kalmansac.io.names import DEGREE, LENGTH
 
 _WORDS = ("std", "sigma", "sd", "stddev")
 
@@ -15,15 +16,15 @@ def _spellings(*axes: str) -> list[str]:
     return [name for w in _WORDS for axis in axes for name in (f"{w}_{axis}", f"{axis}_{w}")]
 
 
-_EVERY = [*_WORDS, "std_dev", "accuracy"]
-_LEVEL = ["horizontal_accuracy", "horizontalaccuracy", "accuracymeters", "hacc", "h_acc", "eph"]
+_EVERY = [*_WORDS, "accuracy"]
+_LEVEL = ["horizontal_accuracy", "h_acc", "eph"]
 _EAST = [*_spellings("x", "east", "lon", "longitude"), "sde", *_LEVEL]
 _NORTH = [*_spellings("y", "north", "lat", "latitude"), "sdn", *_LEVEL]
-_UP = [*_spellings("z", "up", "alt", "height"), "sdu", "vertical_accuracy", "verticalaccuracy"]
-_UP += ["vacc", "v_acc", "epv"]
+_UP = [*_spellings("z", "up", "alt", "height"), "sdu", "vertical_accuracy", "v_acc", "epv"]
 _QUALITY = ["fix_quality", "gps_quality", "gps_qual"]
 #: Every column or field that is read here.
 NAMES = {*_EVERY, *_EAST, *_NORTH, *_UP, *_QUALITY, "hdop", "vdop"}
+OF_FIXES = LENGTH | dict.fromkeys(("deg", "degrees"), DEGREE)  # the units of their deviations
 
 # By GGA's quality of fix: the deviation on each level axis, in metres, at an HDOP of one.
 _BY_QUALITY = {2: 1.0, 4: 0.02, 5: 0.3}  # differential, RTK fixed, RTK float

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pymap3d
 
-from kalmansac._arrays import Floats
+from kalmansac._arrays import Floats, Ints
 
 _DIAMETER = 12_742_000.0  # of the Earth, in metres
 _WAYS = {"x": "east", "y": "north", "z": "up"}
@@ -80,3 +81,8 @@ class Tangent(NamedTuple):
 
 
 Frame = Map | Tangent
+
+
+def stacked(frames: Sequence[Any], owners: Ints) -> Any:
+    """One frame with an origin for each row: that of the row's owner among these."""
+    return type(frames[0])(*np.array(frames, float)[owners].T)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 
@@ -34,4 +33,4 @@ def _lifted(log: Log) -> Log:
     if lost := int((np.isfinite(log.z[:, 2]) & np.isnan(z[:, 2])).sum()):
         why = "they are above the sea, and another file's are above the ellipsoid"
         _log.warning("%s: left out %d heights, since %s", log.table.path, lost, why)
-    return replace(log, z=z)
+    return log.but(z=z)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
+import operator
 import re
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
@@ -12,11 +15,24 @@ from pynmeagps import NMEAReader
 from kalmansac.io.accuracy import UNMEASURED
 
 # Loggers wrap sentences in their own fields, so one is looked for anywhere in a line.
-FIX_SENTENCE = re.compile(rb"\$[A-Z]{2}(GGA|RMC|GNS|GLL|GST),[^*$\r\n]{0,200}(\*[0-9A-Fa-f]{2})?")
+FIX_SENTENCE = re.compile(
+    rb"\$[A-Z]{2}(GGA|RMC|GNS|GLL|GST|ZDA),[^*$\r\n]{0,200}(\*[0-9A-Fa-f]{2})?"
+)
+VOID = "void"  # among a fix's figures, if some sentence of its epoch says so
 _FIGURES = {"quality": "fix_quality", "HDOP": "hdop", "sep": "geoid"}
 _FIGURES |= {"stdLong": "std_east", "stdLat": "std_north", "stdAlt": "std_up"}
 _UNMEASURED = set("NEMS")  # modes: no fix, dead reckoning, typed in, simulated
 _DAY, _EPOCH = 86_400, datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def iso(t: float, precision: str = "milliseconds") -> str:
+    """From Unix seconds."""
+    rounding = timedelta(microseconds=500 * (precision == "milliseconds"))
+    try:
+        moment = _EPOCH + timedelta(seconds=t) + rounding
+    except OverflowError:
+        raise ValueError(f"the time {t:g} is no date: check its unit") from None
+    return moment.isoformat(timespec=precision).replace("+00:00", "Z")
 
 
 class Fix(NamedTuple):
@@ -29,8 +45,7 @@ class Fix(NamedTuple):
     figures: dict[str, float]  # what the receiver says of its error, and the geoid's height
 
     def as_row(self) -> dict[str, Any]:
-        moment = _EPOCH + timedelta(self.day, self.second)
-        time = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        time = iso(_DAY * self.day + self.second)
         place = {"latitude": self.latitude, "longitude": self.longitude, "height": self.height}
         return {"time": time if self.dated else time[11:-1], **place, **self.figures}
 
@@ -56,12 +71,14 @@ class Receiver:
             day = last.day + round((last.second - second) / _DAY) if last else 0
             last = Fix(day, second, bool(last and last.dated), math.nan, math.nan, None, {})
             self._expected, self._kinds, self._sent = self._kinds or self._expected, set(), False
-        if sentence.msgID != "GST" and math.isnan(last.latitude):
+        if _is_void(sentence):
+            last.figures[VOID] = True
+        elif math.isnan(last.latitude) and "" not in _place(sentence):
             last = last._replace(latitude=sentence.lat, longitude=sentence.lon)
         stated = {name: getattr(sentence, own, "") for own, name in _FIGURES.items()}
         # In place, so that a file's fix gains them even from a sentence that was not expected.
         last.figures.update({name: v for name, v in stated.items() if isinstance(v, float | int)})
-        if isinstance(today := getattr(sentence, "date", None), date):
+        if today := _date(sentence):
             last = last._replace(day=(today - _EPOCH.date()).days, dated=True)
         if isinstance(height := getattr(sentence, "alt", None), float | int):
             last = last._replace(height=height)
@@ -70,7 +87,12 @@ class Receiver:
         return done + self.flush() if self._kinds >= self._expected else done
 
     def flush(self) -> list[Fix]:
-        if self._sent or not self._fix or math.isnan(self._fix.latitude):
+        if (
+            self._sent
+            or not self._fix
+            or math.isnan(self._fix.latitude)
+            or VOID in self._fix.figures
+        ):
             return []
         self._sent = True
         return [self._fix]
@@ -86,16 +108,37 @@ def dated(fixes: list[Fix]) -> list[Fix]:
 
 
 def _parse(line: bytes) -> Any:
-    """The line's sentence, if it holds a valid fix."""
+    """The line's sentence, if it is one of an epoch's."""
     if not (found := FIX_SENTENCE.search(line)):
         return None
+    body = found[0][1:-3]
+    if not found[2] or functools.reduce(operator.xor, body) != int(found[2][1:], 16):
+        raise ValueError("garbled NMEA: its checksum is missing or wrong")
+    # The parser wants a number for the base station, which comes last and often has a name.
+    fields = body.split(b",")
+    keep = {b"GGA": 13, b"GNS": 11}.get(found[1], len(fields))
+    body = b",".join(fields[:keep] + [b""] * len(fields[keep:]))
     try:
-        if not found[2]:
-            raise ValueError("it has no checksum")
-        sentence: Any = NMEAReader.parse(found[0][:-2] + found[0][-2:].upper())
-        fields = [sentence.time] + ([] if found[1] == b"GST" else [sentence.lat, sentence.lon])
+        sentence: Any = NMEAReader.parse(b"$%s*00" % body, validate=0)
+        return sentence if sentence.time != "" else None
     except Exception as error:  # the parser has many kinds of its own
         raise ValueError(f"garbled NMEA: {error}") from None
-    void = getattr(sentence, "quality", 1) in UNMEASURED or getattr(sentence, "status", "A") == "V"
+
+
+def _place(sentence: Any) -> tuple[Any, Any]:
+    return getattr(sentence, "lat", ""), getattr(sentence, "lon", "")
+
+
+def _is_void(sentence: Any) -> bool:
     modes = set(getattr(sentence, "posMode", ""))
-    return None if void or "" in fields or (modes and modes <= _UNMEASURED) else sentence
+    void = getattr(sentence, "quality", 1) in UNMEASURED or getattr(sentence, "status", "A") == "V"
+    return void or bool(modes and modes <= _UNMEASURED)
+
+
+def _date(sentence: Any) -> date | None:
+    if sentence.msgID == "ZDA":
+        with contextlib.suppress(TypeError, ValueError, AttributeError):
+            return date(sentence.year, sentence.month, sentence.day)
+    # A receiver with no fix may not know the date either.
+    today = getattr(sentence, "date", None)
+    return today if isinstance(today, date) and not _is_void(sentence) else None

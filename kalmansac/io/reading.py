@@ -1,18 +1,20 @@
-"""The library's way to a log file."""
+"""The library's way to a log."""
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from kalmansac.sensors import Sensor
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def read(
-    path: str | os.PathLike[str],
-    kind: type[Sensor] | None = None,
+    path: str | os.PathLike[str] | pd.DataFrame,
+    kind: type | None = None,
     *,
     by: str | None = None,
     columns: Mapping[str, str] | None = None,
@@ -20,18 +22,30 @@ def read(
     decimal: str | None = None,
     topic: str | None = None,
 ) -> Any:
-    """A log in any format that the command reads, for a `kind` of sensor or as its columns suggest.
+    """A DataFrame, or a file in any format that the command reads, as a log.
 
+    `kind` is a class of sensor, or `motion.Wheeled` for odometry; without it, the columns decide.
     `log.readings(sensor)` are its readings in order of time, with latitude and longitude as metres
-    east and north; `log.describe(track)` is a table of their track in the log's own terms. The
-    keywords settle an ambiguous file, as the command's options do. With `by`, the result is a
-    dict of logs, one for each value of that column.
+    east and north, and `log.controls(motion)` its odometry. `log.describe(track)` is a table of
+    their track in the log's own terms. The keywords settle an ambiguous file, as the command's
+    options do. With `by`, the result is a dict of logs, one for each value of that column.
     """
-    from kalmansac.io.log import column_names, kinds_in, read_objects  # pandas is slow to import
-    from kalmansac.io.table import Dialect, Table
+    import pandas as pd  # slow to import
 
+    from kalmansac.io.kinds import column_names, kinds_in
+    from kalmansac.io.log import within
+    from kalmansac.io.objects import read_objects
+    from kalmansac.io.table import Dialect, Table
+    from kalmansac.io.timing import usual_step
+
+    source = path if isinstance(path, pd.DataFrame) else Path(path)
     dialect = Dialect(columns or {}, times, decimal, topic)
-    table = Table(Path(path), dialect, *([column_names(kind)] if kind else []))
-    logs = read_objects(table, kind or kinds_in(table)[0], by)
-    logs = {key: log.within(log.map()) if log.geodetic else log for key, log in logs.items()}
+    table = Table(source, dialect, *([column_names(kind)] if kind else []))
+    found = read_objects(table, kind or kinds_in(table)[0], by)
+    frames = [log.map() if log.geodetic else None for log in found.values()]
+    logs = dict(zip(found, within(list(found.values()), frames), strict=True))
+    if (timing := table.timing).note:  # plain seconds are too common to warn of
+        usual = timing.bare and usual_step(next(iter(logs.values())).t) < 10
+        level = logging.INFO if usual else logging.WARNING
+        logging.getLogger("kalmansac").log(level, "%s: %s", table.path, timing.note)
     return logs if by else logs[""]

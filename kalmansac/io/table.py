@@ -9,17 +9,18 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from kalmansac._arrays import Floats
-from kalmansac.io import cells, formats
-from kalmansac.io.names import SYNONYMS, TIME_FORMS, plain
+from kalmansac._arrays import Floats, Mask
+from kalmansac.io import cells, formats, times, timing
+from kalmansac.io.formats.sheet import too_many
+from kalmansac.io.names import Column, Header, Units, degrees
 
-DEGREE = 111_000.0  # metres
 _log = logging.getLogger("kalmansac")
-
-_TELLING = ("x", "latitude", "range", "pseudorange")
+_TELLING = ("x", "latitude", "range", "pseudorange", "value")
 
 
 class LogError(ValueError):
@@ -31,29 +32,33 @@ class Dialect:
     """What settles a file that is ambiguous."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  #: the file's name for a usual one
-    times: str | None = None  #: a unit, or the order of a date
+    times: str | None = None  #: some of `times.FORMS`, separated by commas
     decimal: str | None = None
     topic: str | None = None  #: of a ROS bag
 
     def __post_init__(self) -> None:
-        for name, choices in ("times", TIME_FORMS), ("decimal", (".", ",")):
-            if (value := getattr(self, name)) not in (None, *choices):
-                raise ValueError(f"{name} must be one of {choices}, got {value!r}")
+        times.forms_of(self.times)
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"decimal must be one of ('.', ','), got {self.decimal!r}")
 
 
 class Table:
     """A file's cells as text, indexed by line or record, with columns found by usual names."""
 
-    def __init__(self, path: Path, dialect: Dialect, expected: Collection[str] = _TELLING) -> None:
+    def __init__(
+        self, source: Path | pd.DataFrame, dialect: Dialect, expected: Collection[str] = _TELLING
+    ) -> None:
         """A header in text has a time and one of `expected`, unless nothing is expected."""
-        self.path, self._dialect, self._numbers = path, dialect, dict[str, Floats]()
-        wanted = {alias for name in expected for alias in self._aliases(name)}
-        header = (set(self._aliases("time") if expected else ()), wanted, sorted(expected))
+        self._frame = source if isinstance(source, pd.DataFrame) else None
+        self.path = source if self._frame is None else Path("DataFrame")
+        self._dialect, self.forms = dialect, times.forms_of(dialect.times)
         with self._blamed():
-            self.cells = formats.read(path, header, dialect.topic)
-        self._names = [plain(name) for name in self.cells.columns]
+            self.cells = formats.read(source, expected, dialect.columns, dialect.topic)
+        self._header = Header(self.cells.columns, dialect.columns)
+        self.spoiled = np.zeros(len(self.cells), bool)  # rows with a cell that cannot be read
+        self._numbers: dict[str, Floats] = {}
         for name in dialect.columns:
-            self.text(name)
+            self.column(name)
 
     def error(self, problem: str) -> LogError:
         return LogError(f"{self.path}: {problem}")
@@ -61,50 +66,102 @@ class Table:
     def complaint(self, text: pd.Series, bad: object, problem: str) -> LogError:
         return self.error(str(cells.complaint(text, bad, problem)))
 
+    def skip(self, text: pd.Series, bad: Mask, problem: str, usual: bool = False) -> None:
+        """Bad cells cost their rows. Unless they are `usual`, many show a misread column."""
+        count = int(bad.sum())
+        if count == len(bad) or (too_many(count, len(bad)) and not usual):
+            raise self.complaint(text, bad, problem)
+        if count := int((bad & ~self.spoiled).sum()):
+            first = cells.complaint(text, bad & ~self.spoiled, problem)
+            _log.warning("%s: skipped %d of its rows, as %s", self.path, count, first)
+        self.spoiled |= bad
+
     def __contains__(self, name: str) -> bool:
-        return self._find(name) is not None
+        return self._header.has(name)
+
+    def column(self, name: str, units: Units | None = None) -> Column:
+        with self._blamed():
+            if (column := self._header.find(name, units)) is not None:
+                return column
+        there = ", ".join(map(repr, self.cells.columns[:12])) + ", ..." * (self.cells.shape[1] > 12)
+        wanted = self._dialect.columns.get(name, name)
+        raise self.error(f"there is no column {wanted!r}; the columns are {there}")
+
+    def is_renamed(self, name: str) -> bool:
+        return name in self._dialect.columns
 
     def text(self, name: str) -> pd.Series:
-        if (position := self._find(name)) is None:
-            there = ", ".join(map(repr, self.cells.columns[:12]))
-            more = ", ..." * (len(self._names) > 12)
-            raise self.error(
-                f"there is no column {self._aliases(name)[0]!r}; the columns are {there}{more}"
-            )
-        return self.cells.iloc[:, position].str.strip()
+        return self.cells.iloc[:, self.column(name).position]
+
+    def written(self, name: str) -> Floats:
+        """The column's numbers as they stand. A blank or bad cell is NaN."""
+        text = self.text(name)
+        with self._blamed():
+            values, bad = cells.numbers(text, self._dialect.decimal)
+        if name in ("latitude", "longitude") and bad.any():
+            values[bad] = list(map(degrees, cells.each(text[bad])))
+        self.skip(text, bad & np.isnan(values), "is not a number")
+        return values
 
     def numbers(self, name: str) -> Floats:
-        """The column's values. An empty cell is NaN."""
-        if name not in self._numbers:
-            with self._blamed():
-                self._numbers[name] = cells.numbers(self.text(name), self._dialect.decimal)
-        return self._numbers[name]
+        """The same in metres, seconds and radians, or for a latitude and longitude in degrees."""
+        return self.written(name) * (self.column(name).size or 1.0)
 
-    def figures(self, name: str) -> Floats | None:
-        """An optional column's numbers, with degrees as metres; or None. Other text is NaN."""
-        if self._names.count(name) > 1 or name not in self:
+    def figures(self, name: str, units: Units | None = None) -> Floats | None:
+        """An optional column's numbers, or None. Other text is NaN, and costs no row."""
+        try:
+            column = self._header.find(name, units)
+        except ValueError:
+            column = None
+        if column is None:
             return None
-        text = self.text(name)
         if name not in self._numbers:
-            bad = text.str.contains(r"\w") & ~text.str.fullmatch(cells.NUMERIC, case=False)
+            text = self.cells.iloc[:, column.position]
+            with self._blamed():
+                self._numbers[name], bad = cells.numbers(text, self._dialect.decimal)
             if bad.any():
                 _log.warning("%s: ignored text in %d cells of %r", self.path, bad.sum(), text.name)
-            with self._blamed():
-                self._numbers[name] = cells.numbers(text.mask(bad, ""), self._dialect.decimal)
-        degrees = re.search(r"(deg|°)\W*$", str(text.name), re.IGNORECASE)
-        return self._numbers[name] * (DEGREE if degrees else 1.0)
+        return self._numbers[name] * (column.size or 1.0)
 
-    @cached_property
+    @property
     def times(self) -> pd.Series:
         """As they are written, with the date if that has a column of its own."""
         text = self.text("time")
-        if "date" in self and re.match(r"\d+:", text.iloc[0]):
-            return (self.text("date") + " " + text).rename(text.name)
+        if "date" in self and self.column("date") != self.column("time"):
+            undated = text.str.match(r"\d+:")
+            return text.mask(undated, self.text("date") + " " + text) if undated.any() else text
         return text
 
-    def seconds(self) -> Floats:
+    @cached_property
+    def timing(self) -> timing.Times:
+        text, stated = self.times, self.column("time").size
+        forms = (*self.forms, *["hhmmss"] * ("hhmmss" in str(text.name).lower()))
+        if zone := re.search(r"(UTC|GMT) ?[-+]\d[\d:]*", str(text.name)):
+            text = text.mask(text.str.match(r".{8,}:\d\d([.,]\d+)?$"), text + " " + zone[0])
         with self._blamed():
-            return cells.seconds(self.times, self._dialect.times, self._dialect.decimal)
+            found = timing.read(text, stated, forms, self._dialect.decimal)
+        self.skip(text, found.bad, found.problem)
+        self.skip(text, np.isnan(found.seconds), "is not a time", usual=True)
+        return found
+
+    @cached_property
+    def stamps(self) -> Any:
+        """The times in the terms that they came in: numbers, timestamps or durations."""
+        found, name = self.timing, self.cells.columns[self.column("time").position]
+        if self._frame is not None:
+            own = self._frame.get(
+                name, None if self._frame.index.nlevels > 1 else self._frame.index
+            )
+            if own is not None and own.ndim == 1 and own.dtype.kind in "iufmM":
+                return pd.Series(own.array)
+        if found.unit:
+            counts = cells.typed(self.times).reset_index(drop=True)
+            return counts if counts.dtype.kind in "iuf" else pd.Series(self.written("time"))
+        micros = pd.Series(np.round(found.seconds * 1e6))
+        if not found.dated:
+            return pd.to_timedelta(micros, unit="us")
+        zoned = self.times.str.contains(r":\d\d.*(?:Z|[-+]\d|UTC|GMT)").any()
+        return pd.to_datetime(micros, unit="us", utc=bool(zoned))
 
     @contextlib.contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -114,27 +171,3 @@ class Table:
             raise
         except ValueError as problem:
             raise self.error(str(problem)) from None
-
-    def _aliases(self, name: str) -> tuple[str, ...]:
-        if name in self._dialect.columns:
-            return (plain(self._dialect.columns[name]),)
-        return (plain(name), *SYNONYMS.get(name, ()))
-
-    def _find(self, name: str) -> int | None:
-        if (given := self._dialect.columns.get(name)) and list(self.cells).count(given) == 1:
-            return list(self.cells).index(given)
-        for candidate in self._aliases(name):
-            if self._names.count(candidate) > 1:
-                raise self.error(
-                    f"there are several columns named {candidate!r}: rename one, "
-                    f"or spell it exactly in --column {name}=NAME"
-                )
-            if candidate in self._names:
-                return self._names.index(candidate)
-        for given, own in zip(self.cells, self._names, strict=True):
-            if re.match(rf"{re.escape(name)}_?[(\[]", own):
-                raise self.error(
-                    f"column {given!r} has an unusual unit: convert it, or take it as it is "
-                    f"with --column '{name}={given}'"
-                )
-        return None

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, floats, frozen, shaped, timestamp
 
+MOST_STATES = 100
 _LARGEST_CONTROL = 1e25
 SCALE_ERROR = 0.1  # the deviation of a state for one, where it has no prior
 

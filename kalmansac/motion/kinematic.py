@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, nested
-from kalmansac.motion.base import Motion, Transition, state_names
+from kalmansac.motion.base import MOST_STATES, Motion, Transition, state_names
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,10 @@ class _Kinematic(Motion):
     _series: ClassVar[tuple[Floats, Floats, Floats]]
 
     def __post_init__(self) -> None:
-        if not isinstance(self.dims, int | np.integer) or self.dims < 1:
-            raise ValueError(f"dims must be a positive integer, got {self.dims!r}")
+        if not isinstance(self.dims, int | np.integer) or not 1 <= self.dims <= MOST_STATES:
+            raise ValueError(
+                f"dims must be a positive integer, up to {MOST_STATES}, got {self.dims!r}"
+            )
         q = finite("q", self.q)
         if q.shape not in ((), (self.dims,)):
             raise ValueError(f"q has shape {q.shape}, expected () or ({self.dims},)")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -28,6 +28,7 @@ class Reading(NamedTuple):
     ids: NDArray[Any] | None = None
     context: Floats | None = None  #: what else the sensor needs for each row, such as its anchor
     favour: Floats | None = None  #: extra log odds that each row is true, as from its strength
+    clock: Callable[[Floats], Any] | None = None  #: gives seconds as its log gives its times
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ class Sensor(ABC):
             None if std is None else frozen(deviations("std", std)),
             None if R is None else frozen(floats("R", R)),
             None if ids is None else frozen(np.array(ids, ndmin=1)),
+            None,
             None,
             None,
         )
@@ -240,7 +242,7 @@ def per_row(name: str, value: ArrayLike, rows: int, widths: Sequence[int]) -> Fl
 
 def with_context(reading: Reading, *tables: Floats) -> Reading:
     context = frozen(np.hstack(tables) if len(tables) > 1 else tables[0])
-    return tuple.__new__(Reading, (*reading[:6], context, reading.favour))  # `_replace` is slow
+    return tuple.__new__(Reading, (*reading[:6], context, *reading[7:]))  # `_replace` is slow
 
 
 def positions(sensor: Sensor, motion: Motion) -> Names:

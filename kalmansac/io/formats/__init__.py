@@ -5,16 +5,20 @@ from __future__ import annotations
 import gzip
 import re
 import zlib
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
 
 import charset_normalizer
 import pandas as pd
 
 from kalmansac.io import nmea
-from kalmansac.io.formats import bags, delimited, gpx, records
+from kalmansac.io.formats import bags, columnar, delimited, gpx, receivers, records
+from kalmansac.io.formats.sheet import check_size
 
 MOST_BYTES = 2**30
+# Logs shrink about ten times. Past these, a small file could hold the machine for minutes.
+_MOST_EXPANSION, _SMALL = 100, 2**22
+_HEAD = 2**16
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
 
@@ -22,39 +26,61 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read(path: Path, header: Any, topic: str | None) -> pd.DataFrame:
+def read(
+    source: Path | pd.DataFrame,
+    expected: Collection[str],
+    renamed: Mapping[str, str],
+    topic: str | None,
+) -> pd.DataFrame:
     """Binary formats go by the file's name, and text by how it begins."""
-    if path.is_dir() or suffix_of(path) in (".bag", ".mcap", ".db3"):
-        table = bags.read(path, topic)
+    if isinstance(source, Path) and bags.is_bag(source):
+        table = bags.read(source, topic)
     elif topic:
         raise ValueError("only a ROS bag has topics")
-    elif suffix_of(path) in (".parquet", ".pq"):
-        table = records.read_parquet(path)
-    elif nmea.FIX_SENTENCE.search(content := _bytes(path), endpos=2**16):
-        table = records.read_nmea(content)
-    elif (text := _text(content)).lstrip()[:1] == "<":
-        table = gpx.read(text)
-    elif re.match(r'[\s\[]*\{\s*"', text):
-        table = records.read_json_lines(text)
+    elif isinstance(source, pd.DataFrame):
+        table = columnar.read_frame(source)
+    elif source.is_dir() or suffix_of(source) in (".parquet", ".pq"):
+        table = columnar.read_parquet(source)
     else:
-        table = delimited.read(text, *header)
+        table = _read_text(_bytes(source), expected, renamed)
     if table.empty:
         raise ValueError("it holds no readings")
     return table
 
 
-def _bytes(path: Path) -> bytes:
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(getattr(error, "strerror", None) or str(error)) from None
-    if len(content) > MOST_BYTES:
-        raise ValueError("the log is larger than the limit of 1 GiB")
-    return content
-
-
-def _text(content: bytes) -> str:
+def _read_text(
+    content: bytes, expected: Collection[str], renamed: Mapping[str, str]
+) -> pd.DataFrame:
+    if receivers.ANDROID.search(content, endpos=_HEAD) and b"\nFix," in content:
+        return receivers.read_android(content)
+    if nmea.FIX_SENTENCE.search(content, endpos=_HEAD):
+        return receivers.read_nmea(content)
+    if receivers.RTKLIB.search(content, endpos=_HEAD):
+        return receivers.read_rtklib(content)
     if (text := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()) is None:
         raise ValueError("this is not a text file")
-    return str(text)
+    content = str(text).encode()  # the compact form, in which the readers hold it
+    del text
+    if re.match(rb"\s*<", content):
+        return gpx.read(content)
+    if re.match(rb'[\s\[]*\{\s*"', content):
+        return records.read_json(content.decode())
+    check_size(content.count(b"\n"), 1)
+    return delimited.read(content, expected, renamed)
+
+
+def _bytes(path: Path) -> bytes:
+    try:
+        size, zipped = path.stat().st_size, path.suffix.lower() == ".gz"
+        most = min(max(_MOST_EXPANSION * size, _SMALL), MOST_BYTES) if zipped else MOST_BYTES
+        with gzip.open(path) if zipped else path.open("rb") as file:
+            content = file.read(most + 1) if size <= MOST_BYTES else b""
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(getattr(error, "strerror", None) or str(error)) from None
+    if max(len(content), size) > MOST_BYTES:
+        raise ValueError("the log is larger than the limit of 1 GiB")
+    if len(content) > most:
+        raise ValueError(
+            f"it expands more than the limit of {_MOST_EXPANSION} times: unzip it first"
+        )
+    return content

@@ -6,43 +6,71 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import pandas as pd
 
-from kalmansac.io.formats.records import cut_short
-from kalmansac.io.names import plain
+from kalmansac.io.formats.sheet import Sheet
+from kalmansac.io.names import Header, is_unit
 
 _SEPARATORS = ",;\t| "
 _MOST_TITLE_LINES = 50
+_MOST_QUOTED_LINES = 100  # in one cell
 
 
-def read(text: str, times: set[str], wanted: set[str], expected: list[str]) -> pd.DataFrame:
-    """The header has one of `times` and one of `wanted`, which are the plain `expected`.
+def read(content: bytes, expected: Collection[str], renamed: Mapping[str, str]) -> pd.DataFrame:
+    """The header has a time and one of `expected`. With none expected, any will do, or none."""
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8")
+    head = list(itertools.islice(lines, 2 * _MOST_TITLE_LINES))
+    found = _find_header(head, expected, renamed) if expected else _find_any_header(head)
+    above, separator, header = found
+    names = [name.strip() for name in header]
+    if above < len(head) and (joined := _with_units(names, _split(head[above], separator))):
+        names, above = joined, above + 1
+    sheet, width = Sheet("line", names), len(header)
+    for number, row, why in _rows(itertools.chain(head[above:], lines), separator, width, above):
+        if not "".join(row).strip() or row == header or _is_comment(row, header):
+            continue
+        if len(row) != width and not why:
+            if "".join(row[width:] + header[len(row) :]).strip():
+                why = f" has {len(row)} cells, and the header has {width}"
+            row = (row + [""] * width)[:width]
+        if why:
+            sheet.skip(number, why)
+        else:
+            sheet.add(number, row)
+    if (table := sheet.finish()).empty:
+        raise ValueError("there are no rows below the header")
+    return table
 
-    With no `times`, any header will do, or none.
-    """
-    lines = io.StringIO(text, newline=None)
-    found = _find_header(lines, times, wanted, expected) if times else _find_any_header(lines)
-    title_lines, separator, header = found
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    rows: dict[int, list[str]] = {}
-    try:
-        for row in reader:
-            line = title_lines + 1 + reader.line_num
-            if len(row) < len(header) and rows and text[-1] not in "\r\n" and _at_end(lines):
-                cut_short(line)
-            elif "".join(row).strip() and row != header and not _is_comment(row, header):
-                rows[line] = row if len(row) == len(header) else _fitted(row, header, line)
-    except csv.Error as error:
-        raise ValueError(f"line {title_lines + 1 + reader.line_num}: {error}") from None
-    return _frame(rows, header)
 
+def _rows(
+    lines: Iterator[str], separator: str, width: int, number: int
+) -> Iterator[tuple[int, list[str], str]]:
+    """Each row's line, its cells, and what is wrong with it. A stray quote costs one line."""
+    taken, again = list[str](), list[str]()
 
-def _at_end(lines: io.StringIO) -> bool:
-    place, ended = lines.tell(), not lines.read(1)
-    lines.seek(place)
-    return ended
+    def feed() -> Iterator[str]:
+        while len(taken) < _MOST_QUOTED_LINES and (
+            line := again.pop() if again else next(lines, "")
+        ):
+            taken.append(line)
+            yield line
+
+    while True:
+        try:
+            for row in csv.reader(feed(), delimiter=separator, skipinitialspace=True, strict=True):
+                if len(taken) > 1 and len(row) != width:
+                    raise csv.Error("a quote is not closed")
+                cut = len(row) < width and taken[-1][-1] != "\n"
+                yield number + 1, row, ", the last, is cut short" * cut
+                number += len(taken)
+                taken.clear()
+            return
+        except csv.Error as error:
+            yield (number := number + 1), taken[:1], f" has a stray quote or a vast cell: {error}"
+            again += taken[:0:-1]
+            taken.clear()
 
 
 def _is_comment(row: list[str], header: list[str]) -> bool:
@@ -50,60 +78,65 @@ def _is_comment(row: list[str], header: list[str]) -> bool:
     return row[0].startswith("# ") or (row[0].startswith("#") and len(row) != len(header))
 
 
-def _frame(rows: Mapping[int, list[str]], header: list[str]) -> pd.DataFrame:
-    if not rows:
-        raise ValueError("there are no rows below the header")
-    names = [name.strip() for name in header]
-    return pd.DataFrame(
-        list(rows.values()), index=pd.Index(rows, name="line"), columns=names, dtype=str
-    )
-
-
-def _fitted(row: list[str], header: list[str], line: int) -> list[str]:
-    """A row that differs from the header only by empty cells at the end."""
-    if "".join(row[len(header) :] + header[len(row) :]).strip():
-        raise ValueError(f"line {line} has {len(row)} cells, and the header has {len(header)}")
-    return (row + [""] * len(header))[: len(header)]
+def _with_units(names: list[str], row: list[str]) -> list[str] | None:
+    """The names with the units in this row, if it is a row of units."""
+    units = [cell.strip("#()[] ") for cell in row]
+    if not any(map(is_unit, units)) or any(re.match(r"[-+]?\d", unit) for unit in units):
+        return None
+    pairs = zip(names, units + [""] * len(names), strict=False)
+    return [f"{name} ({unit})" if unit.strip("-") else name for name, unit in pairs]
 
 
 def _find_header(
-    lines: io.StringIO, times: set[str], wanted: set[str], expected: list[str]
+    lines: list[str], expected: Collection[str], renamed: Mapping[str, str]
 ) -> tuple[int, str, list[str]]:
-    """The header is the first line that some separator splits into a time and other columns."""
-    first = ""
-    for number, line in enumerate(itertools.islice(lines, _MOST_TITLE_LINES)):
-        first = first or line.strip()
+    """The lines up to and with the header, its separator, and its names.
+
+    It is the first line that some separator splits into a time and other columns, above data.
+    """
+    found = []
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES], 1):
         for separator in _SEPARATORS:
-            cells = _split(line, separator)
-            names = set(map(plain, cells))
-            if names & times and names & wanted:
-                return number, separator, cells
-    if not first:
+            header = Header(cells := _split(line, separator), renamed)
+            if header.has("time") and any(map(header.has, expected)):
+                below = [_split(row, separator) for row in lines[number : number + 10]]
+                if any(len(row) == len(cells) for row in below):
+                    return number, separator, cells
+                found.append((number, separator, cells))
+    if found:
+        return found[0]
+    if not (first := next((line.strip() for line in lines if line.strip()), "")):
         raise ValueError("the file is empty")
     raise ValueError(
-        f"no header has a column 'time' and one of {', '.join(map(repr, expected))}; "
+        f"no header has a column 'time' and one of {', '.join(map(repr, sorted(expected)))}; "
         f"the first line is {first[:80]!r}; name yours with --column USUAL=YOURS"
     )
 
 
-def _find_any_header(lines: io.StringIO) -> tuple[int, str, list[str]]:
-    """The last line of names above the first with two numbers; or else numbered columns."""
-    above: list[tuple[str, int]] = []  # each line, and where the next begins
-    for _ in range(_MOST_TITLE_LINES):
-        place, line = lines.tell(), lines.readline()
+def _find_any_header(lines: list[str]) -> tuple[int, str, list[str]]:
+    """The last line of names above the data; or else numbered columns.
+
+    Data has two numbers, and unlike a title is followed by more of its kind.
+    """
+    filled = [k for k, line in enumerate(lines) if line.strip(_SEPARATORS + "\n")]
+    for k, after in zip(filled[:_MOST_TITLE_LINES], [*filled[1:], None], strict=False):
         for separator in sorted(_SEPARATORS, key=", ".find):  # those may be within a cell
-            if sum(map(_is_number, cells := _split(line, separator))) < 2:
+            cells, following = _split(lines[k], separator), _split(lines[after or k], separator)
+            if sum(map(_is_number, cells)) < 2:
                 continue
-            for number, (text, end) in reversed(list(enumerate(above))):
-                names = _split(text, separator)
-                worded = sum(name.strip()[:1].isalpha() for name in names)
-                if len(names) >= len(cells) and worded > 1 and not any(map(_is_number, names)):
-                    lines.seek(end)
-                    return number, separator, names
-            lines.seek(place)
-            return len(above) - 1, separator, [f"column {k + 1}" for k in range(len(cells))]
-        above.append((line, lines.tell()))
+            if _are_names(following) or len(following) != len(cells):
+                break
+            for number in reversed(range(k)):
+                names = _split(lines[number], separator)
+                units = number and _with_units(names, names)
+                if len(names) >= len(cells) and _are_names(names) and not units:
+                    return number + 1, separator, names
+            return k, separator, [f"column {j + 1}" for j in range(len(cells))]
     raise ValueError("none of its first lines holds two numbers")
+
+
+def _are_names(cells: list[str]) -> bool:
+    return sum(cell.strip()[:1].isalpha() for cell in cells) > 1 and not any(map(_is_number, cells))
 
 
 def _is_number(cell: str) -> bool:
@@ -111,4 +144,4 @@ def _is_number(cell: str) -> bool:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+    return next(csv.reader([line[:30_000]], delimiter=separator, skipinitialspace=True), [])

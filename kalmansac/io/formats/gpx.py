@@ -1,62 +1,92 @@
-"""GPX tracks, in and out."""
+"""GPX tracks, in and out, a point at a time."""
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
-from operator import attrgetter
-from pathlib import Path
+import io
+import math
+import re
+from typing import Any
+from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
-import gpxpy
-import gpxpy.gpx
-import numpy as np
 import pandas as pd
 
-from kalmansac._arrays import Floats
-from kalmansac.io.formats.records import as_text
+from kalmansac.io.formats.sheet import Sheet
+from kalmansac.io.nmea import iso
 
-_PLACE = attrgetter("latitude", "longitude", "elevation")
-_DILUTIONS = attrgetter("horizontal_dilution", "vertical_dilution")
+_FIELDS = {"time": "time", "ele": "height", "hdop": "hdop", "vdop": "vdop", "geoidheight": "geoid"}
+_DEEPEST = 64
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def read(text: str) -> pd.DataFrame:
-    if "<!ENTITY" in text:
+def read(content: bytes) -> pd.DataFrame:
+    """`content` is UTF-8, whatever it declares."""
+    if b"<!ENTITY" in content:
         raise ValueError("GPX with XML entities is refused, since they can expand without limit")
+    sheet, path, tracks, points, name, timed = Sheet("point"), list[Any](), 0, 0, "", False
+    parser = ElementTree.XMLParser(encoding="utf-8")
     try:
-        tracks = gpxpy.parse(text.strip()).tracks
-    except (gpxpy.gpx.GPXException, RecursionError) as error:
-        raise ValueError(f"this is not valid GPX: {error}") from None
-    rows = [
-        (_written(point.time), *_PLACE(point), track.name or k, *_DILUTIONS(point))
-        for k, track in enumerate(tracks, start=1)
-        for point in track.walk(only_points=True)
-    ]
-    if not any(time for time, *_ in rows):
+        for event, element in ElementTree.iterparse(
+            io.BytesIO(content.lstrip()), ("start", "end"), parser
+        ):
+            tag = _tag(element)
+            if event == "start":
+                path.append(element)
+                tracks, name = (tracks + 1, str(tracks + 1)) if tag == "trk" else (tracks, name)
+                if len(path) > _DEEPEST:
+                    raise ValueError("its XML is nested too deeply")
+                continue
+            path.pop()
+            if tag == "name" and path and _tag(path[-1]) == "trk":
+                name = (element.text or "").strip() or name
+            elif tag == "trkpt":
+                place = {"latitude": element.get("lat"), "longitude": element.get("lon")}
+                own = {_FIELDS[_tag(e)]: e.text for e in element if _tag(e) in _FIELDS}
+                points, timed = points + 1, timed or "time" in own
+                sheet.add_record(points, {"time": None, **place, **own, "track": name})
+            if path and _tag(path[-1]) != "trkpt":  # so that the tree never grows
+                path[-1].clear() if len(path) < 4 else path[-1].remove(element)
+    except ElementTree.ParseError as error:
+        if not (timed and str(error).startswith(("no element found", "unclosed token"))):
+            raise ValueError(f"this is not valid GPX: {error}") from None
+        sheet.skip(points + 1, ", the last, is cut short")
+    if not timed:
         raise ValueError("it holds no track points with times; routes and waypoints are not read")
-    columns = ["time", "latitude", "longitude", "height", "track", "hdop", "vdop"]
-    return as_text(
-        pd.DataFrame(rows, columns=columns).dropna(axis=1, how="all"), unit="point", datum="sea"
-    )
+    return sheet.finish("sea")
 
 
-def _written(time: datetime | None) -> str:
-    return time.isoformat().replace("+00:00", "Z") if time else ""
+def _tag(element: Any) -> str:
+    return str(element.tag).rpartition("}")[2].lower()
 
 
-def write(table: pd.DataFrame, seconds: Floats, by: str | None, path: Path) -> None:
+class Writer:
     """A track for each object, and a segment between resets."""
-    document = gpxpy.gpx.GPX()
-    document.creator = "kalmansac"
-    points = table.assign(time=seconds, height=table.get("height", np.nan))
-    points = points.dropna(subset="latitude")
-    for name, own in points.groupby(by, sort=False) if by else [(None, points)]:
-        document.tracks.append(track := gpxpy.gpx.GPXTrack(name))
-        for _, part in own.groupby("resets"):
-            rows = part[["time", "latitude", "longitude", "height"]].to_numpy().tolist()
-            track.segments.append(gpxpy.gpx.GPXTrackSegment([_point(*row) for row in rows]))
-    path.write_text(document.to_xml(), encoding="utf-8")
 
+    def __init__(self, file: Any) -> None:
+        self._file, self._open = file, None
+        file.write('<?xml version="1.0" encoding="UTF-8"?>\n')
+        file.write('<gpx xmlns="http://www.topografix.com/GPX/1/1" version="1.1" ')
+        file.write('creator="kalmansac">\n')
 
-def _point(t: float, latitude: float, longitude: float, height: float) -> gpxpy.gpx.GPXTrackPoint:
-    elevation = None if np.isnan(height) else round(height, 3)
-    time = datetime.fromtimestamp(t, UTC)
-    return gpxpy.gpx.GPXTrackPoint(round(latitude, 9), round(longitude, 9), elevation, time)
+    def write(self, table: pd.DataFrame, seconds: Any, names: Any) -> None:
+        points = table.reindex(columns=["latitude", "longitude", "height", "resets"])
+        for t, name, (latitude, longitude, height, resets) in zip(
+            seconds.tolist(), names, points.to_numpy().tolist(), strict=True
+        ):
+            if not math.isnan(latitude):
+                self._begin((name, resets))
+                up = "" if math.isnan(height) else f"<ele>{height:.3f}</ele>"
+                time = re.sub(r"\.0+Z", "Z", iso(t, "microseconds"))
+                place = f'lat="{latitude:.9f}" lon="{longitude:.9f}"'
+                self._file.write(f"<trkpt {place}>{up}<time>{time}</time></trkpt>\n")
+
+    def close(self) -> None:
+        self._file.write("</trkseg></trk>\n" * bool(self._open) + "</gpx>\n")
+
+    def _begin(self, part: Any) -> None:
+        if self._open and self._open[0] == part[0]:
+            self._file.write("</trkseg><trkseg>\n" * (self._open != part))
+        else:
+            name = f"<name>{escape(_NOT_XML.sub(' ', part[0]))}</name>" * bool(part[0])
+            self._file.write("</trkseg></trk>\n" * bool(self._open) + f"<trk>{name}<trkseg>\n")
+        self._open = part

@@ -1,82 +1,52 @@
-"""Formats that are a list of records: JSON Lines, NMEA and Parquet."""
+"""JSON objects, one to a line or in a list."""
 
 from __future__ import annotations
 
-import io
 import json
-import logging
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from kalmansac._extras import require
-from kalmansac.io import nmea
-from kalmansac.io.messages import json_rows
+from kalmansac.io import gpsd
+from kalmansac.io.formats.sheet import Sheet
+from kalmansac.io.messages import MOST_BYTES
 
-MOST_RECORDS = 20_000_000
-_MOST_FIELDS = 1000
-_log = logging.getLogger("kalmansac")
+_BETWEEN = re.compile(r"[\s,\[\]]*")
 
 
-def as_text(
-    table: pd.DataFrame, numbers: Sequence[int] = (), unit: str = "record", datum: str = ""
-) -> pd.DataFrame:
-    """`datum` is what heights are above, if the format says: the sea or the ellipsoid."""
-    text = table.astype(str).mask(table.isna(), "").rename(columns=str)
-    text.attrs["datum"] = datum
-    return text.set_axis(pd.Index(numbers or range(1, len(table) + 1), name=unit))
-
-
-def cut_short(line: int) -> None:
-    """A logger that loses power leaves half a line."""
-    _log.warning("skipped line %d, the last, which is cut short", line)
-
-
-def read_json_lines(text: str) -> pd.DataFrame:
-    rows, lines, fields = list[dict[str, Any]](), list[int](), set[str]()
+def read_json(text: str) -> pd.DataFrame:
     # Numbers stay as they are written, since a time in nanoseconds does not fit a float.
     decoder = json.JSONDecoder(parse_float=str, parse_int=str)
-    one_value = re.match(r"\s*\[\s*\n", text)  # a list, indented
-    for number, line in enumerate([text] if one_value else io.StringIO(text, newline=None), 1):
+    # Records that each have other fields would fill a table far larger than their text.
+    sheet, end, line, counted, datum = Sheet("line", cells=2**22 + len(text)), 0, 1, 0, ""
+    while (start := _BETWEEN.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, start), start
         try:
-            found = json_rows(line, decoder) if line.strip() else []
+            fields, length = _decode(decoder, text, start)
         except ValueError as error:
-            if line.endswith("\n") or not rows:
-                raise ValueError(f"line {number}: {error}") from None
-            cut_short(number)
-            break
-        rows += found
-        lines += [number] * len(found)
-        fields.update(*found)
-        if len(fields) > _MOST_FIELDS:
-            raise ValueError(f"line {number}: there are more than {_MOST_FIELDS} different fields")
-    return as_text(pd.DataFrame(rows, dtype=object), lines, "line")
+            end = text.find("\n", start) + 1 or len(text)
+            cut = end == len(text) and text[-1] != "\n" and line > 1
+            sheet.skip(line, ", the last, is cut short" if cut else f" {error}")
+            continue
+        end = start + length
+        if gpsd.is_report(fields):
+            fields, datum = gpsd.fix_in(fields), "sea"
+        if fields:
+            sheet.add_record(line, fields)
+    return sheet.finish(datum)
 
 
-def read_nmea(content: bytes) -> pd.DataFrame:
-    """A serial line garbles some sentences, so those are skipped, and counted in a warning."""
-    receiver, fixes, garbled = nmea.Receiver(), list[nmea.Fix](), 0
-    for line in content.splitlines():
+def _decode(decoder: json.JSONDecoder, text: str, start: int) -> tuple[dict[str, object], int]:
+    """From a slice, since an error takes time in proportion to all the text before it."""
+    for size in 1024, MOST_BYTES:
         try:
-            fixes += receiver.read(line) if b"$" in line else []
-        except ValueError:
-            garbled += 1
-    if garbled:
-        _log.warning("skipped %d garbled NMEA sentences", garbled)
-    rows = [fix.as_row() for fix in nmea.dated([*fixes, *receiver.flush()])]
-    return as_text(pd.DataFrame(rows), unit="fix", datum="sea")
-
-
-def read_parquet(path: Path) -> pd.DataFrame:
-    parquet = require("pyarrow.parquet", "parquet")
-    try:
-        with parquet.ParquetFile(path) as file:
-            if file.metadata.num_rows > MOST_RECORDS:
-                raise ValueError(f"it has more than the limit of {MOST_RECORDS:,} rows")
-            table = file.read().to_pandas(integer_object_nulls=True)
-    except OSError as error:
-        raise ValueError(str(error)) from None
-    return as_text(table.reset_index(drop=not any(table.index.names), allow_duplicates=True))
+            found, length = decoder.raw_decode(text[start : start + size])
+        except json.JSONDecodeError as error:
+            why = f"is not JSON of up to 64 KiB: {error.msg}"
+        except RecursionError:
+            why = "is nested too deeply"
+        else:
+            if isinstance(found, dict):
+                return found, length
+            why = "is not a JSON object"
+    raise ValueError(why)

@@ -1,0 +1,64 @@
+"""A plan's track, a piece at a time, so that a long log's estimates are never all held."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kalmansac._arrays import Mask
+from kalmansac.cli.layouts import UNOBSERVED
+from kalmansac.cli.plan import Plan
+from kalmansac.filter.sweeping import LONG, sweep
+from kalmansac.filter.track import Track
+from kalmansac.filter.tracker import KalmanSAC, batches
+
+PIECE = 4096  # steps
+
+
+class Piece(NamedTuple):
+    key: str
+    plan: Plan
+    track: Track
+    unobserved: Mask  # for each step and state
+
+
+def follow(plans: dict[str, Plan], smooth: bool, progress: Callable[[int], Any]) -> Iterator[Piece]:
+    blanks: dict[int, KalmanSAC] = {}  # objects that share a motion start from copies of one filter
+    for key, plan in plans.items():
+        if id(plan.motion) not in blanks:
+            blanks = {id(plan.motion): (kf := KalmanSAC(plan.motion, **plan.prior))}
+            sensor, log, *_ = plan.sources[0]
+            if len(plans) > 1:  # so that each need not meet the sensor anew
+                kf._state = kf._check(kf._state, log.take(slice(1)).readings(sensor))[0]
+            stds = np.hstack([source.sensor.std for source in plan.sources])
+            early, late = max(UNOBSERVED * stds.min(), 100 * stds.max()), UNOBSERVED * stds.max()
+        unheard = True
+        for track in _tracks(copy.copy(blanks[id(plan.motion)]), plan, smooth, progress):
+            # The first width of an unknown state comes from the first sensor, perhaps the finest.
+            std = track.std
+            first = np.logical_and.accumulate(std > early) & unheard
+            unheard = first[-1]
+            yield Piece(key, plan, track, first | (std > late))
+
+
+def _tracks(
+    kf: KalmanSAC, plan: Plan, smooth: bool, progress: Callable[[int], Any]
+) -> Iterator[Track]:
+    (sensor, log, *_), *others = plan.sources
+    if len(log.t) >= LONG and not (smooth or others or plan.odometry or log.arguments):
+        yield from sweep(kf, sensor, log.t, log.z, progress, log.deviations(sensor))
+        return
+    times, estimates = plan.times(), []
+    for first in range(0, len(times), PIECE):
+        end = times[first + PIECE] if first + PIECE < len(times) else np.inf
+        steps = batches(plan.messages(times[first], end, in_force=False))
+        estimates += [kf.step(*batch) for batch in steps]
+        progress(min(PIECE, len(times) - first))
+        if estimates and not smooth:
+            yield Track.gather(plan.motion, iter(estimates))
+            estimates = []
+    if estimates:
+        yield Track.gather(plan.motion, estimates).smooth()

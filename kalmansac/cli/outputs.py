@@ -1,0 +1,92 @@
+"""The files that `kalmansac track` writes, filled as the pieces of track come."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kalmansac import plot
+from kalmansac.cli import report
+from kalmansac.cli.following import PIECE, Piece
+from kalmansac.cli.plan import Plan
+from kalmansac.filter.track import Track
+from kalmansac.io.formats import gpx, suffix_of
+from kalmansac.io.output import has_types, open_text, table_writer
+from kalmansac.io.times import AMBIGUOUS
+
+Writer = Callable[[pd.DataFrame, list[Piece]], None]
+
+
+def write(
+    args: argparse.Namespace,
+    plans: dict[str, Plan],
+    pieces: Iterable[Piece],
+    drafts: dict[Path, Path],
+) -> report.Summary:
+    plan, by, title = next(iter(plans.values())), args.by or None, (args.config or args.log).name
+    estimates = report.Estimates(plans, by, bool(args.output) and has_types(args.output))
+    summary, verdicts = report.Summary(plans), report.Verdicts(plan) if args.rows else None
+    drawn: list[Track | pd.DataFrame] = []
+    # The clocks among the states may differ between objects, and the columns are then all of them.
+    alike = len({own.motion.states for own in plans.values()}) == 1
+    with contextlib.ExitStack() as stack:
+        output = args.output and stack.enter_context(
+            _writer(args.output, drafts[args.output], plan)
+        )
+        rows = args.rows and stack.enter_context(table_writer(args.rows, drafts[args.rows]))
+        for batch in _batches(pieces, PIECE if alike else np.inf):
+            for piece in batch:
+                summary.add(piece)
+                if verdicts:
+                    verdicts.add(piece)
+            if output or (args.plot and by):
+                groups = itertools.groupby(batch, lambda piece: piece.track.states)
+                table = pd.concat([estimates.table(list(own)) for _, own in groups])
+            if output:
+                output(table, batch)
+            if args.plot:
+                drawn += [table] if by else [piece.track for piece in batch]
+        for part in verdicts.tables(has_types(args.rows), by) if verdicts else ():
+            rows(part)
+    if args.plot and summary.placed:
+        if by:
+            figure = plot.draw_fleet(pd.concat(drawn), table.columns[0], title)
+        else:
+            figure = plot.draw(track := Track.join(drawn), report.marks(plan, track), title)
+        figure.savefig(drafts[args.plot])
+    return summary
+
+
+def _batches(pieces: Iterable[Piece], size: float) -> Iterator[list[Piece]]:
+    """Short tracks together, since each table takes milliseconds to make."""
+    batch, steps = [], 0
+    for piece in pieces:
+        batch.append(piece)
+        if (steps := steps + len(piece.track)) >= size:
+            yield batch
+            batch, steps = [], 0
+    yield from [batch] * bool(batch)
+
+
+@contextlib.contextmanager
+def _writer(name: Path, draft: Path, plan: Plan) -> Iterator[Writer]:
+    if suffix_of(name) != ".gpx":
+        with table_writer(name, draft) as write_table:
+            yield lambda table, _: write_table(table)
+        return
+    if not plan.frame:
+        raise ValueError("GPX holds latitude and longitude, and this log has none")
+    for table in (log.table for log in plan.logs if log.table.timing.either_way):
+        raise table.complaint(table.times, table.times != "", AMBIGUOUS)
+    with open_text(name, draft) as file, contextlib.closing(gpx.Writer(file)) as writer:
+        yield lambda table, batch: writer.write(
+            table,
+            np.concatenate([piece.track.t for piece in batch]),
+            [piece.key for piece in batch for _ in piece.track.t],
+        )

@@ -1,0 +1,172 @@
+"""The columns of each kind of log, and a table's rows as one of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kalmansac import motion, sensors
+from kalmansac._arrays import Floats
+from kalmansac.io import accuracy
+from kalmansac.io.log import Log
+from kalmansac.io.names import LENGTH, units_of
+from kalmansac.io.table import Table
+from kalmansac.sensors import Sensor
+
+_SATELLITE = ("sat_x", "sat_y", "sat_z")
+_LANDMARK = ("landmark_x", "landmark_y")
+# For each kind of sensor: the columns of its rows, and those of each argument of its `reading`.
+# A name that ends in "?" may be absent.
+COLUMNS: dict[type, tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] = {
+    sensors.Position: (("x", "y?", "z?"), {}),
+    sensors.Velocity: (("vx", "vy?", "vz?"), {}),
+    sensors.Heading: (("heading",), {}),
+    sensors.Linear: (("value", "value2?", "value3?"), {}),
+    sensors.Range: (("range",), {"anchors": ("anchor_x", "anchor_y", "anchor_z?")}),
+    sensors.Bearing: (("bearing",), {"landmarks": _LANDMARK}),
+    sensors.RangeBearing: (("range", "bearing"), {"landmarks": _LANDMARK}),
+    sensors.Doppler: (("range_rate",), {"directions": ("azimuth",)}),
+    sensors.Pseudorange: (("pseudorange",), {"satellites": _SATELLITE, "cn0": ("cn0?",)}),
+    sensors.RangeRate: (
+        ("range_rate",),
+        {"satellites": _SATELLITE, "velocities": ("sat_vx", "sat_vy", "sat_vz"), "cn0": ("cn0?",)},
+    ),
+}
+CONTROLS: dict[type, tuple[str, ...]] = {motion.Wheeled: ("speed", "yaw_rate")}
+_FIX = ("latitude", "longitude", "height?")
+_CHANNELS = ("anchor", "anchor_id", "landmark", "landmark_id", "sat", "satellite", "prn", "svid")
+_HEMISPHERES = ("north_south", "S"), ("east_west", "W")
+_ALOFT, _NO_HEIGHT = 30.0, -999.0  # metres from which no step lands on exactly 0; a placeholder
+
+
+def column_names(kind: type) -> set[str]:
+    if kind in CONTROLS:
+        return set(CONTROLS[kind])
+    if kind not in COLUMNS:
+        raise ValueError(
+            f"kind must be a built-in class of sensor, such as Range, or Wheeled, got {kind!r}"
+        )
+    own, arguments = COLUMNS[kind]
+    more = [*_FIX, "value"] if kind is sensors.Position else ["system"] * ("cn0" in arguments)
+    return {name.rstrip("?") for names in (own, more, *arguments.values()) for name in names}
+
+
+def kinds_in(table: Table) -> list[type[Sensor]]:
+    """The sensors whose log this is, by its columns."""
+    if "pseudorange" in table:
+        rates = (
+            "range_rate" in table
+            and "sat_vx" in table
+            and np.isfinite(table.numbers("range_rate")).any()
+        )
+        return [sensors.Pseudorange, sensors.RangeRate] if rates else [sensors.Pseudorange]
+    ranging = "anchor_x" in table or (
+        "range" in table and "latitude" not in table and "x" not in table
+    )
+    return [sensors.Range if ranging else sensors.Position]
+
+
+def read_controls(table: Table, names: Sequence[str]) -> Log:
+    t, u = table.timing.seconds, _columns(table, names)
+    u[table.spoiled] = np.nan
+    if not np.isfinite(u).all(axis=1).any():
+        raise table.error(f"no row holds all of {', '.join(names)}")
+    return _in_order(Log(table, np.arange(len(t)), t, u))
+
+
+def read_rows(table: Table, kind: type) -> Log:
+    """All of them that have a time, whatever objects they are of."""
+    if kind in CONTROLS:
+        return read_controls(table, CONTROLS[kind])
+    (names, wanted), position = COLUMNS[kind], kind is sensors.Position
+    geodetic, t = position and "latitude" in table, table.timing.seconds
+    names = ("value",) if position and "x" not in table and "value" in table else names
+    if not geodetic:
+        _check_units(table, [*names, *(name for group in wanted.values() for name in group)])
+    z = _fixes(table) if geodetic else _columns(table, names)
+    arguments = {key: _columns(table, columns) for key, columns in wanted.items()}
+    arguments = {key: values for key, values in arguments.items() if values.shape[1]}
+    if kind is sensors.Pseudorange:
+        labels = table.text("system").str.upper() if "system" in table else ["GPS"] * len(t)
+        arguments["systems"] = np.array(labels, dtype=object)
+    std, units = None, accuracy.OF_FIXES if geodetic else units_of(names[0])
+    if "cn0" not in arguments:  # which gives the deviations, and more
+        std = accuracy.stated_std(
+            lambda name: table.figures(name, units), z.shape[1], position, geodetic
+        )
+    z[table.spoiled if std is None else table.spoiled | np.isinf(std).all(axis=1)] = np.nan
+    ids = None
+    if channel := next((name for name in _CHANNELS if arguments and name in table), None):
+        ids = arguments.get("systems", "") + table.text(channel).to_numpy(object)
+    log = _in_order(Log(table, np.arange(len(t)), t, z, arguments, geodetic, None, std, ids))
+    if not np.isfinite(log.z[:, :2]).all(axis=1).any() and (geodetic or not np.isfinite(z).any()):
+        raise table.error("no row holds a reading")
+    return log
+
+
+def _in_order(log: Log) -> Log:
+    if (np.diff(log.t, append=np.inf) >= 0).all():
+        return log
+    return log.take(np.argsort(log.t, kind="stable")[: np.isfinite(log.t).sum()])
+
+
+def _check_units(table: Table, names: Sequence[str]) -> None:
+    """Beside a length in feet, one with no unit may be in feet too."""
+    lengths = [n for name in names if (n := name.rstrip("?")) in table and "ft" in units_of(n)]
+    sizes = {name: table.column(name).size for name in lengths if not table.is_renamed(name)}
+    odd = [name for name, size in sizes.items() if size not in (None, LENGTH["m"])]
+    if odd and (bare := [name for name, size in sizes.items() if size is None]):
+        given = table.text(odd[0]).name
+        raise table.error(
+            f"column {given!r} has a unit, and {table.text(bare[0]).name!r} has none: name one "
+            f"for each, or take it as it is with --column '{odd[0]}={given}'"
+        )
+
+
+def _fixes(table: Table) -> Floats:
+    z = _columns(table, _FIX)
+    z[(z[:, :2] == 0).all(axis=1)] = np.nan  # what receivers write when they have no fix
+    signs = [
+        table.text(name).str.upper().str.startswith(letter).to_numpy(bool)
+        for name, letter in _HEMISPHERES
+        if name in table and table.text(name).str.fullmatch(r"(?i)[NSEW]([a-z]{3,4})?").any()
+    ]
+    if len(signs) == 2:
+        known = np.abs(z[np.isfinite(z[:, :2]).all(axis=1), :2])
+        if np.sum((known > [90, 360]).any(axis=1)) > len(known) / 2 and (known % 100 < 60).all():
+            z[:, :2] = z[:, :2] // 100 + z[:, :2] % 100 / 60  # as NMEA has them: ddmm.mmm
+        z[:, :2] = np.where(np.transpose(signs), -np.abs(z[:, :2]), z[:, :2])
+    absent = (z[:, 0] == 91) | (z[:, 1] == 181) & ~(np.abs(z[:, 0]) <= 90)  # as AIS says it
+    table.skip(table.text("latitude"), absent, "means that there is no fix", usual=True)
+    for name, values, limit in ("latitude", z[:, 0], 90), ("longitude", z[:, 1], 360):
+        wild = (np.abs(values) > limit) & ~absent
+        table.skip(table.text(name), wild, f"is not between -{limit} and {limit} degrees")
+    return z
+
+
+def blank_false_heights(log: Log) -> None:
+    """A receiver that has lost its height writes 0, or a placeholder."""
+    height = log.z[:, 2]
+    if not (none := (height == 0) | (height == _NO_HEIGHT) | (height == -9999)).any():
+        return
+    known = np.flatnonzero(np.isfinite(height) & ~none)
+    if len(known):
+        last = known[np.maximum(np.searchsorted(known, np.flatnonzero(none)) - 1, 0)]
+        height[np.flatnonzero(none)[np.abs(height[last] - height[none]) > _ALOFT]] = np.nan
+
+
+def _columns(table: Table, names: Sequence[str]) -> Floats:
+    """Optional columns count up to the last that holds a value."""
+    needed = [not name.endswith("?") for name in names]
+    names = [name.rstrip("?") for name in names]
+    columns = [
+        table.numbers(name) if need or name in table else np.nan
+        for name, need in zip(names, needed, strict=True)
+    ]
+    while columns and not (needed[len(columns) - 1] or np.isfinite(columns[-1]).any()):
+        columns.pop()
+    for name, values in zip(names, columns, strict=False):
+        if not np.isfinite(values).any():
+            raise table.error(f"no row holds a reading in column {table.text(name).name!r}")
+    return np.column_stack(columns) if columns else np.zeros((len(table.cells), 0))
