@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import inspect
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,18 +25,33 @@ Class = TypeVar("Class", bound=type)
 # Full fastmath would delete the checks for NaN.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
 _KERNEL = _OPTIONS | {"pipeline_class": KernelCompiler}
+_PACKAGE = Path(__file__).parent
 _method_names: set[str] = set()
 
 
-def _digest_of_compiled_sources() -> str:
-    paths = sorted(Path(__file__).parent.rglob("*.py"))
-    sources = (path.read_bytes() for path in paths if path.parent.name != "cli")
-    return hashlib.sha256(
-        b"".join(s for s in sources if b"_jit import" in s or b"from numba" in s)
-    ).hexdigest()[:12]
+@functools.cache
+def _source(path: Path) -> tuple[bytes, list[Path]]:
+    """A module's text, and the modules of this package that it takes names from."""
+    text, imported = path.read_bytes(), []
+    for module, names in re.findall(
+        r"^from kalmansac(\S*) import (\([^)]*|.*)", text.decode(), re.M
+    ):
+        place = _PACKAGE.joinpath(*module.split("."))
+        imported += (
+            [place / name for name in re.findall(r"\w+", names)] if place.is_dir() else [place]
+        )
+    return text, [file for stem in imported if (file := stem.with_suffix(".py")).is_file()]
 
 
-_DIGEST = _digest_of_compiled_sources()
+@functools.cache
+def _digest(module: str) -> str:
+    """Of all the sources that a module's compiled code can depend on."""
+    own = _PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
+    # The offline entries are given their parts, which they do not import.
+    found = set((_PACKAGE / "ransac").rglob("*.py")) if ".ransac." in module else {own}
+    while more := {other for path in found for other in _source(path)[1]} - found:
+        found |= more
+    return hashlib.sha256(b"".join(_source(path)[0] for path in sorted(found))).hexdigest()[:12]
 
 
 def kernel(function: Function) -> Function:
@@ -65,8 +82,8 @@ def _cached(function: Function, counted: bool) -> Function:
     if config.DISABLE_JIT:  # for a debugger; compiled code overflows in silence too
         return np.errstate(all="ignore")(function)
     # Numba names a cache after its function and watches that one file. With the digest in
-    # the name, an edit to any compiled file, or an upgrade, starts a new cache.
-    function.__qualname__ += f"_{_DIGEST}"
+    # the name, an edit to any file that it uses, or an upgrade, starts a new cache.
+    function.__qualname__ += f"_{_digest(function.__module__)}"
     compiled = njit(nogil=True, _nrt=counted, pipeline_class=EntryCompiler, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()

@@ -35,6 +35,11 @@ _REJECTED: dict[str, Any] = {
     "alpha": 0.8,
 }
 _ELLIPSES = 25
+_OF_AN_IMU = {  # the title, the states, and the unit with its number in one of theirs
+    "attitude": ("Attitude", ("roll", "pitch", "heading"), "degrees", 180 / np.pi),
+    "force": ("Accelerometer's bias", ("bias_ax", "bias_ay", "bias_az"), "m/s²", 1.0),
+    "rate": ("Gyroscope's bias", ("bias_gx", "bias_gy", "bias_gz"), "degrees/s", 180 / np.pi),
+}
 
 
 class Marks(NamedTuple):
@@ -59,8 +64,10 @@ def marks_of(parts: Iterable[tuple[Sensor, Any, Floats, Floats | None]], rows: i
 def draw(track: Track, marks: Marks, title: str, make: Callable[..., Any] | None = None) -> Figure:
     from matplotlib.figure import Figure  # slow to import
 
-    figure = (make or Figure)(figsize=(11, 5.2), dpi=130, layout="constrained")
-    panels = figure.subplot_mosaic([["path", "rows"], ["path", "doubt"]], width_ratios=[5, 4])
+    layout: Any = [["path", "rows"], ["path", "doubt"]]
+    layout += [["attitude", "force"], ["attitude", "rate"]] * ("bias_gz" in track.states)
+    figure = (make or Figure)(figsize=(11, 1.2 + 2 * len(layout)), dpi=130, layout="constrained")
+    panels = figure.subplot_mosaic(layout, width_ratios=[5, 4])
     for axes in panels.values():
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#e8ebee", lw=0.8)
@@ -69,11 +76,13 @@ def draw(track: Track, marks: Marks, title: str, make: Callable[..., Any] | None
     _path(panels["path"], marks, track)
     _rows(panels["rows"], track)
     _doubt(panels["doubt"], track, unit)
+    for name in panels.keys() & _OF_AN_IMU:
+        _history(panels[name], track, *_OF_AN_IMU[name])
     panels["rows"].sharex(panels["doubt"])
     panels["path"].set_title(title, loc="left", weight="bold", parse_math=False)
     handles = {
         line.get_label(): line
-        for axes in panels.values()
+        for axes in (panels["path"], panels["rows"])
         for line in axes.get_legend_handles_labels()[0]
     }
     figure.legend(
@@ -202,6 +211,25 @@ def _rows(axes: Axes, track: Track) -> None:
     axes.yaxis.set_major_formatter("{x:g}")
     axes.set_title("Distance of each reading from the track", loc="left", size=10)
     axes.tick_params(labelbottom=False)
+
+
+def _history(
+    axes: Axes, track: Track, title: str, names: tuple[str, ...], unit: str, scale: float
+) -> None:
+    """Each state with two deviations about it. The first seconds, of great doubt, set no limits."""
+    steps, columns = slice(None, None, 1 + len(track) // 4000), [*map(track.states.index, names)]
+    t, x, std = (track.t - track.t[0])[steps], scale * track.x[steps][:, columns], track.std[steps]
+    x[1:][np.abs(np.diff(x, axis=0)) > 180] = np.nan  # where an angle wraps
+    for name, values, width, colour in zip(
+        names, x.T, 2 * scale * std[:, columns].T, (_RED, "#2f9e6e", _BLUE), strict=True
+    ):
+        axes.plot(t, values, color=colour, lw=0.9, label=name.removeprefix("bias_"))
+        axes.fill_between(t, values - width, values + width, color=colour, alpha=0.15, lw=0)
+    low, high = np.nanmin(x[len(x) // 10 :]), np.nanmax(x[len(x) // 10 :])
+    margin = (high - low) / 4 + 1e-6
+    axes.set(xlabel="time (s)", ylabel=unit, ylim=(low - margin, high + margin))
+    axes.set_title(title, loc="left", size=10)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False, fontsize=8)
 
 
 def _doubt(axes: Axes, track: Track, unit: str) -> None:

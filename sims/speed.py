@@ -218,6 +218,7 @@ def log(rows=1_000_000):
     print(f"kalmansac track, {rows:,} rows: {ours / (rows * plain(z)):.2f} of a bare FilterPy loop")
 
 
-ks.precompile()
-command = {f.__name__: f for f in (steps, peers, growth, tails, log)}[[*sys.argv, "steps"][1]]
-command(*map(int, sys.argv[2:]))
+if __name__ == "__main__":
+    ks.precompile()
+    command = {f.__name__: f for f in (steps, peers, growth, tails, log)}[[*sys.argv, "steps"][1]]
+    command(*map(int, sys.argv[2:]))

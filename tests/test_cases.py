@@ -289,7 +289,9 @@ def test_a_state_first_observed_later_has_no_prior_either(trusted):
     kf.step(Position(1e-3, states=["vx", "vy"], trusted=trusted).reading(0, [1, 2]))
     estimate = kf.step(Position(100, trusted=trusted).reading(1, [5e5, 5e6]))
     assert_allclose(estimate.x, [5e5, 5e6, 1, 2], rtol=1e-9)
-    assert_allclose(estimate.P.diagonal(), [1e4, 1e4, 0.01, 0.01], rtol=1e-3)
+    assert_allclose(estimate.P.diagonal()[:2], 1e4, rtol=1e-3)
+    risen = 0.01 * (1 + 9 * 0.005)  # q is ten times as large, with the ladder's probability
+    assert_allclose(estimate.P.diagonal()[2:], 0.01 if trusted else risen, rtol=1e-3)
     assert estimate.resets == 0
 
 

@@ -49,6 +49,7 @@ TIMES = {
         *dates("%d %b %Y 02:%M:%S CEST")[:60],
         *dates("%d %b %Y 02:%M:%S CET")[60:],
     ],
+    "dots": dates("%d.%m.%Y %H.%M.%S"),
     "words": dates("%A, %B %d, %Y %I:%M:%S %p"),
 }
 
@@ -114,10 +115,17 @@ def test_a_logger_that_reboots(capsys):
     assert "line 72" in (said := refused(log, capsys)) and "--times restarts" in said
     assert is_clean(track(log, *NOISE, "--times", "s,restarts"))
     assert len(track(log, *NOISE, "--times", "unordered")) == 70
+    assert "--times restarts" in refused(fixes().assign(time=K + 5000 * (K < 60)), capsys)
+    both = pd.concat([log.assign(car="a"), fixes().assign(time=K, car="b")]).sort_index()
+    both.to_csv("log.csv", index=False)
+    assert [own.t[-1] for own in ks.read("log.csv", by="car", times="restarts").values()] == [
+        119
+    ] * 2
+    assert is_clean(track(pd.concat([fixes()[70:], fixes()[:70]]), *NOISE))
     assert is_clean(track(pd.concat([fixes()[::2], fixes()[1::2]]), *NOISE))
 
 
-@pytest.mark.parametrize("name", ["device_id", "Track ID", "VehicleID", "id"])
+@pytest.mark.parametrize("name", ["device_id", "Track ID", "VehicleID", "id", "car_name"])
 def test_two_vehicles_are_told_from_a_count_of_rows(name, capsys):
     log = fixes().assign(time=K)
     other = log.assign(time=K + 0.5, latitude=log.latitude + 0.0002)
@@ -162,6 +170,10 @@ SPELLINGS = {
     "long names": lambda: fixes().set_axis(
         ["LatitudeDegrees", "GPS Longitude", "Alt MSL (m)", "UTC"], axis=1
     ),
+    "one hemisphere": lambda: fixes().assign(longitude=-fixes().longitude, lng_dir="W"),
+    "a temperature": lambda: fixes().rename(columns={"time": "timestamp"}).assign(T=K / 7),
+    "NumPy's header": lambda: "# " + fixes().to_csv(index=False, sep=" ", lineterminator=" \n"),
+    "the year first": lambda: fixes().assign(time=dates("%y/%m/%d %H:%M:%S", "2024-07-20 23:59")),
     "a row of units": with_units,
     "a title with numbers": lambda: "Run 3, 2024, 5, time 10, x 2\n" + fixes().to_csv(index=False),
 }
@@ -201,6 +213,20 @@ def test_one_bad_row_costs_that_row_and_is_counted(line, capsys):
     assert "line 52" in said.err and "120 rows in" in said.out and "1 rows skipped" in said.out
     clean = track(positions().drop(50), *NOISE)
     assert_allclose(out[out.time != 50][["x", "y"]], clean[["x", "y"]], atol=0.01)
+
+
+def test_a_time_from_a_clock_that_was_not_set_costs_its_row():
+    log = fixes().assign(time=np.where(K == 50, 0, 1_700_000_000 + K))
+    assert is_clean(track(log, *NOISE), fixes().drop(50))
+
+
+def test_a_height_that_never_changes_does_not_spoil_the_noise():
+    level = track(positions())
+    assert_allclose(track(positions().assign(z=0.0))[["x", "y"]], level[["x", "y"]], atol=0.6)
+
+
+def test_days_alone_are_no_times(capsys):
+    assert "only days" in refused(fixes().drop(columns="time").assign(date="2024-03-05"), capsys)
 
 
 def test_many_bad_rows_are_a_misread_column(capsys):
@@ -334,7 +360,7 @@ def test_input_past_the_limits_is_refused(capsys):
     ],
 )
 def test_a_dataframe_keeps_its_times(time):
-    frame = positions().assign(time=time)
+    frame = positions().assign(time=time, **{"T": 20.0} if time.dtype.kind in "mM" else {})
     for source in (
         frame,
         frame.set_index("time").rename_axis(None if time.dtype.kind in "mM" else "t"),

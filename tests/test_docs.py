@@ -77,6 +77,8 @@ def test_benchmarks(run):
     assert "times the throughput" in run("sims/scaling.py", "2")
     assert "astream" in run("sims/streams.py", "0.002")
     assert run("sims/sizes.py", "0.001").count("peak memory") == 9
+    assert "| A fix |" in run("sims/inertial.py", "costs", "1")
+    assert "MB, refused" not in run("sims/inertial.py", "hour", "20")
     assert "horizontal RMSE" in run("sims/recorded.py", "examples/drive.csv", "examples/drive.csv")
 
 
@@ -86,6 +88,12 @@ def test_robot_example(run):
     assert "resets: 1" in said
     filtered, smoothed = map(float, re.findall(r"error: (\S+) cm", said))
     assert smoothed < filtered < 6
+
+
+def test_drone_example(run):
+    rows = re.findall(r"(\d+\.\d) +(\d+\.\d) +(\d+\.\d)", run("examples/drone.py"))
+    gated, ours = ([float(value) for value in row] for row in rows)
+    assert max(ours[:2]) < 3 and ours[1] < gated[1] / 3
 
 
 def test_fusion_example(run):

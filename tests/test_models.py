@@ -39,6 +39,7 @@ MOTIONS = [
     BIAS + ROBOT + motion.Clock(),
 ]
 
+BODY, CAR = motion.Inertial(), motion.Inertial("car") + BIAS
 ROWS = 12
 _rng = np.random.default_rng(0)
 MARKS, EPOCH = _rng.uniform(-30, 30, (ROWS, 3)), sky.drive(steps=2)[0][:ROWS]
@@ -61,6 +62,13 @@ SENSORS = [
     (sensors.Doppler(0.05, offset=[2, 1]), BOAT, {"directions": MARKS[:, 0]}),
     (sensors.Pseudorange(1, sky.ORIGIN), RECEIVER, {**SATELLITES, "systems": EPOCH.system}),
     (sensors.RangeRate(0.1, sky.ORIGIN), RECEIVER, {**SATELLITES, "velocities": MARKS * 100}),
+    (sensors.Position(0.1, offset=[1, -2, 3]), BODY, {}),
+    (sensors.Velocity(0.1, offset=[1, -2, 3]), BODY, {}),
+    (sensors.Range(0.1, offset=[1, -2, 3]), BODY, {"anchors": MARKS}),
+    (sensors.Speed(0.1, offset=[1, -2], scale="bias"), CAR, {}),
+    (sensors.Magnetometer(0.1, [0, 20, -40]), BODY, {}),
+    (sensors.Attitude(0.01), BODY, {}),
+    (sensors.Pose([0.1] * 6, offset=[1, -2, 3]), BODY, {}),
     (
         sensors.Nonlinear(lambda x, m: np.hypot(*(m - x).T), 0.1, states=["x", "y"]),
         PLANE,
@@ -77,6 +85,7 @@ def slopes(function, x, step):
 def test_the_contracts_cover_every_model():
     tested = {type(model) for model in MOTIONS} | {type(sensor) for sensor, *_ in SENSORS}
     offered = {getattr(package, name) for package in (motion, sensors) for name in package.__all__}
+    tested |= {motion.Inertial}  # which has tests of its own
     others = {motion.Control, motion.Motion, motion.Transition, sensors.Reading, sensors.Sensor}
     assert offered - tested == others
 
@@ -105,8 +114,9 @@ def predictor(sensor, model, context):
     """A function from the state to the rows that it predicts, and their Jacobians."""
     channel = Channel(sensor, 0, model)
     width = 2 if isinstance(sensor, sensors.Position | sensors.RangeBearing) else 1
-    zeros = np.zeros((ROWS, 3 if isinstance(sensor, sensors.Velocity) else width))
-    part = channel.check(sensor.reading(0, zeros, **context))
+    spatial = isinstance(sensor, sensors.Velocity) or (model is BODY and not context)
+    zeros = np.zeros((ROWS, max(3, np.size(sensor.std)) if spatial else width))
+    part = channel.check(sensor.reading(0, zeros, **context))._replace(spin=MARKS[0] / 30)
 
     def predict(x):
         z, H, *_ = stack([part], x[None])
@@ -116,12 +126,12 @@ def predictor(sensor, model, context):
     return predict
 
 
-each_sensor = pytest.mark.parametrize(
-    ("sensor", "model", "context"), SENSORS, ids=[sensor.name[:40] for sensor, *_ in SENSORS]
-)
+def each_of(cases):
+    names = [sensor.name[:40] for sensor, *_ in cases]
+    return pytest.mark.parametrize(("sensor", "model", "context"), cases, ids=names)
 
 
-@each_sensor
+@each_of(SENSORS)
 def test_sensor_jacobians_are_the_numerical_ones(sensor, model, context):
     predict = predictor(sensor, model, context)
     for x in np.random.default_rng(0).normal(size=(3, len(model.states))):
@@ -129,7 +139,7 @@ def test_sensor_jacobians_are_the_numerical_ones(sensor, model, context):
         assert_allclose(predict(x)[1], slopes(lambda x: predict(x)[0], x, step), atol=1e-6)
 
 
-@each_sensor
+@each_of([case for case in SENSORS if not case[1].imu])
 @pytest.mark.parametrize("start", ["prior", "none", "wrong"])
 def test_every_sensor_rejects_outliers_and_finds_the_target(sensor, model, context, start):
     rng, n = np.random.default_rng(1), len(model.states)

@@ -73,7 +73,7 @@ def test_dropouts_delays_and_manoeuvres():
 def test_any_sensor_can_be_simulated_and_filtered(sensor, model, context):
     context = {key: np.asarray(value) for key, value in context.items()}
     wrong = faults.Clutter(0.2, 60 * np.max(sensor.std), count=1)
-    control = [1.0, 0.1] if model.inputs else None
+    control = [0, 0, 9.8, 0, 0, 0.1] if model.imu else [1.0, 0.1] if model.inputs else None
     made = sim.simulate(
         model, [sim.Rig(sensor, 12, **context)], [wrong], steps=25, dt=0.1, P0=0.01, control=control
     )

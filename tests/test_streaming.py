@@ -168,3 +168,15 @@ def test_idle_keys_are_dropped_and_make_room():
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ks.stream(walker(), [], **options)
+
+
+def test_rewinding_serves_any_motion_and_counts_what_is_too_late():
+    motion, gps = ks.motion.ConstantVelocity(1, 0.1), ks.sensors.Position(1.0, delay=0.5)
+    order = [0, 2, 1, 3, 6, 4, 5, 5, 9, 7, 3.5, 8]
+    log = [gps.reading(t + 0.5, t + k % 3) for k, t in enumerate(order)]
+    estimates = ks.stream(ks.KalmanSAC(motion), log, rewind=2)
+    assert [estimate.t for estimate in estimates] == [0, 2, 2, 3, 6, 6, 6, 6, 9, 9, 9]
+    assert (estimates.stats.stepped, estimates.stats.late) == (11, 1)
+    assert (
+        estimates.latest.x.tolist() == ks.KalmanSAC(motion).run(log[:10] + log[11:]).x[-1].tolist()
+    )

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from kalmansac import motion as motions
+from kalmansac._arrays import timestamp
 from kalmansac.cli.plan import Plan, Source, choose_frame, complete, first_q, make_source
 from kalmansac.io import accuracy
 from kalmansac.io.heights import on_one_datum
-from kalmansac.io.kinds import COLUMNS, column_names, read_controls
+from kalmansac.io.kinds import COLUMNS, CONTROLS, column_names, read_controls
 from kalmansac.io.log import Log, within
-from kalmansac.io.objects import read_log
+from kalmansac.io.objects import as_one_run, read_log
 from kalmansac.io.settings import at, check_keys, load, unknown
 from kalmansac.io.table import Dialect, Table
 from kalmansac.io.times import AMBIGUOUS
@@ -42,13 +43,17 @@ def plan_from_config(path: Path) -> Plan:
     with at(str(path)):
         config = load(path)
         check_keys(
-            config, ("motion", "sensors", "odometry", "start"), required=("motion", "sensors")
+            config,
+            ("motion", "sensors", "odometry", "imu", "start"),
+            required=("motion", "sensors"),
         )
         sources, frame = _sources(_tables(config, "sensors"), path.parent)
         parts, guessed = _motion_parts(_tables(config, "motion"), sources)
         motion = complete(parts, sources)
         with at("odometry"):
             odometry = _odometry(config.get("odometry"), motion, path.parent)
+        with at("imu"):
+            odometry = _samples(config.get("imu"), motion, path.parent) or odometry
         with at("start"):
             prior = _prior(config.get("start", {}), motion)
         plan = Plan(motion, guessed, sources, frame, odometry, prior)
@@ -112,6 +117,8 @@ def _sources(tables: list[Any], folder: Path) -> tuple[list[Source], Any]:
         with at(f"sensor {number}"):
             if any(source.sensor.name == settings["name"] for source in sources):
                 raise ValueError(f"another sensor is named {settings['name']!r}")
+            if delay := timestamp("delay", settings.pop("delay", 0.0)):
+                log = log.but(t=log.t - delay, delay=delay)
             sources.append(make_source(kind, within([log], [frame])[0], frame, settings))
     return sources, frame
 
@@ -146,18 +153,30 @@ def _odometry(table: Any, motion: motions.Combined, folder: Path) -> Log | None:
             raise ValueError("a Wheeled motion needs this table, with the file of its odometry")
         return None
     check_keys(table, (*_FILE_KEYS, "controls", "wheel_base"), required=("file",))
-    if not motion.inputs:
-        raise ValueError("this motion takes no controls; Wheeled does")
+    if not motion.inputs or motion.imu:
+        raise ValueError(
+            "this motion takes no odometry; Wheeled does, and with an IMU it is a Speed sensor"
+        )
     base = table.get("wheel_base")
     names = table.get("controls", ["speed", "yaw_rate"] if base is None else ["left", "right"])
     if not isinstance(names, list) or len(names) != motion.inputs:
         raise ValueError(f"controls must list {motion.inputs} columns, got {names!r}")
-    log = read_controls(_table(table, folder, names), names)
+    log = as_one_run(read_controls(_table(table, folder, names), names))
     if base is None:
         return log
     if not (isinstance(base, int | float) and base > 0):
         raise ValueError(f"wheel_base must be a positive number, got {base!r}")
     return log.but(z=log.z @ [[0.5, -1 / base], [0.5, 1 / base]])
+
+
+def _samples(table: Any, motion: Motion, folder: Path) -> Log | None:
+    if (table is None) != (motion.imu is None):
+        raise ValueError("this table, with the file of the samples, goes with an Inertial motion")
+    if table is None:
+        return None
+    check_keys(table, _FILE_KEYS, required=("file",))
+    names = CONTROLS[motions.Inertial]
+    return as_one_run(read_controls(_table(table, folder, names), names))
 
 
 def _prior(table: Any, motion: Motion) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Mask
+from kalmansac._arrays import Floats, Mask
 from kalmansac.cli.layouts import UNOBSERVED
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.sweeping import LONG, sweep
@@ -16,6 +16,7 @@ from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC, batches
 
 PIECE = 4096  # steps
+_ROUNDING = 1e-4  # of a period
 
 
 class Piece(NamedTuple):
@@ -23,9 +24,12 @@ class Piece(NamedTuple):
     plan: Plan
     track: Track
     unobserved: Mask  # for each step and state
+    kept: Mask | None = None  # the steps that are written, if not all
 
 
-def follow(plans: dict[str, Plan], smooth: bool, progress: Callable[[int], Any]) -> Iterator[Piece]:
+def follow(
+    plans: dict[str, Plan], smooth: bool, rate: float | None, progress: Callable[[int], Any]
+) -> Iterator[Piece]:
     blanks: dict[int, KalmanSAC] = {}  # objects that share a motion start from copies of one filter
     for key, plan in plans.items():
         if id(plan.motion) not in blanks:
@@ -35,26 +39,33 @@ def follow(plans: dict[str, Plan], smooth: bool, progress: Callable[[int], Any])
                 kf._state = kf._check(kf._state, log.take(slice(1)).readings(sensor))[0]
             stds = np.hstack([source.sensor.std for source in plan.sources])
             early, late = max(UNOBSERVED * stds.min(), 100 * stds.max()), UNOBSERVED * stds.max()
-        unheard = True
-        for track in _tracks(copy.copy(blanks[id(plan.motion)]), plan, smooth, progress):
+        unheard, last = True, -np.inf
+        for track in _tracks(copy.copy(blanks[id(plan.motion)]), plan, smooth, rate, progress):
             # The first width of an unknown state comes from the first sensor, perhaps the finest.
             std = track.std
             first = np.logical_and.accumulate(std > early) & unheard
             unheard = first[-1]
-            yield Piece(key, plan, track, first | (std > late))
+            kept, last = ticks(track.t, rate, last) if rate else None, track.t[-1]
+            yield Piece(key, plan, track, first | (std > late), kept)
+
+
+def ticks(t: Floats, rate: float, last: float = -np.inf) -> Mask:
+    """Which times are the first in their period, after the `last` one before them."""
+    return np.diff(np.floor(np.append(last, t) * rate + _ROUNDING)) > 0
 
 
 def _tracks(
-    kf: KalmanSAC, plan: Plan, smooth: bool, progress: Callable[[int], Any]
+    kf: KalmanSAC, plan: Plan, smooth: bool, rate: float | None, progress: Callable[[int], Any]
 ) -> Iterator[Track]:
     (sensor, log, *_), *others = plan.sources
     if len(log.t) >= LONG and not (smooth or others or plan.odometry or log.arguments):
         yield from sweep(kf, sensor, log.t, log.z, progress, log.deviations(sensor))
         return
     times, estimates = plan.times(), []
+    ends = times[ticks(times, rate)] if rate else None
     for first in range(0, len(times), PIECE):
         end = times[first + PIECE] if first + PIECE < len(times) else np.inf
-        steps = batches(plan.messages(times[first], end, in_force=False))
+        steps = batches(plan.messages(times[first], end, False, ends))
         estimates += [kf.step(*batch) for batch in steps]
         progress(min(PIECE, len(times) - first))
         if estimates and not smooth:

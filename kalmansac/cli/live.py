@@ -54,6 +54,7 @@ class Session:
             *sources,
             lateness=args.lateness,
             window=args.window,
+            rewind=args.rewind,
             capacity=_CAPACITY if args.sources != ["-"] else 256,
             drop=args.sources != ["-"],  # a network cannot be made to wait
         )

@@ -61,10 +61,13 @@ def estimate_each(plans: dict[str, Plan], progress: Callable[[], None]) -> dict[
 def _runs(plan: Plan) -> list[list[Message]]:
     times = np.unique(np.concatenate([source.log.t for source in plan.sources]))
     if len(times) <= _LONG:
-        return [plan.messages()]
+        return [plan.messages(ends=times)]
     length = _LONG // STRETCHES // 8
     firsts = np.linspace(0, len(times) - length - 1, STRETCHES).astype(int)
-    return [plan.messages(float(times[k]) if k else -np.inf, times[k + length]) for k in firsts]
+    return [
+        plan.messages(float(times[k]) if k else -np.inf, times[k + length], ends=times)
+        for k in firsts
+    ]
 
 
 def _scaled(source: Source, factor: float) -> Source:

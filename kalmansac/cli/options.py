@@ -23,7 +23,7 @@ def add_dialect(parser: argparse.ArgumentParser) -> None:
     add("--column", action="append", metavar="USUAL=YOURS", help="as in time=stamp; repeatable")
     add_times(add)
     add("--decimal", choices=".,", metavar="MARK", help=". or , and the other separates thousands")
-    add("--topic", help="of a ROS bag")
+    add("--topic", help="of a ROS bag or a ULog file")
 
 
 def add_times(add: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from kalmansac.cli.plan import Plan
 from kalmansac.filter.track import Track
 from kalmansac.io.formats import gpx, suffix_of
 from kalmansac.io.output import has_types, open_text, table_writer
-from kalmansac.io.times import AMBIGUOUS
+from kalmansac.io.times import AMBIGUOUS, UNIX
 
 Writer = Callable[[pd.DataFrame, list[Piece]], None]
 
@@ -45,13 +46,14 @@ def write(
                 summary.add(piece)
                 if verdicts:
                     verdicts.add(piece)
-            if output or (args.plot and by):
-                groups = itertools.groupby(batch, lambda piece: piece.track.states)
+            shown = [piece for piece in map(_thinned, batch) if len(piece.track)]
+            if shown and (output or (args.plot and by)):
+                groups = itertools.groupby(shown, lambda piece: piece.track.states)
                 table = pd.concat([estimates.table(list(own)) for _, own in groups])
-            if output:
-                output(table, batch)
+            if shown and output:
+                output(table, shown)
             if args.plot:
-                drawn += [table] if by else [piece.track for piece in batch]
+                drawn += [table] * bool(shown) if by else [piece.track for piece in batch]
         for part in verdicts.tables(has_types(args.rows), by) if verdicts else ():
             rows(part)
     if args.plot and summary.placed:
@@ -61,6 +63,12 @@ def write(
             figure = plot.draw(track := Track.join(drawn), report.marks(plan, track), title)
         figure.savefig(drafts[args.plot])
     return summary
+
+
+def _thinned(piece: Piece) -> Piece:
+    if (kept := piece.kept) is None:
+        return piece
+    return piece._replace(track=piece.track._thinned(kept), unobserved=piece.unobserved[kept])
 
 
 def _batches(pieces: Iterable[Piece], size: float) -> Iterator[list[Piece]]:
@@ -84,6 +92,8 @@ def _writer(name: Path, draft: Path, plan: Plan) -> Iterator[Writer]:
         raise ValueError("GPX holds latitude and longitude, and this log has none")
     for table in (log.table for log in plan.logs if log.table.timing.either_way):
         raise table.complaint(table.times, table.times != "", AMBIGUOUS)
+    if plan.logs[0].t[0] < UNIX and not plan.logs[0].table.timing.dated:
+        logging.getLogger("kalmansac").warning("the log has no dates, so %s counts from 1970", name)
     with open_text(name, draft) as file, contextlib.closing(gpx.Writer(file)) as writer:
         yield lambda table, batch: writer.write(
             table,

@@ -50,7 +50,7 @@ class Plan:
     guessed: tuple[str, ...]  # the noises of the motion's first part that are only first guesses
     sources: list[Source]
     frame: Frame | None
-    odometry: Log | None = None
+    odometry: Log | None = None  # or an IMU's samples
     prior: dict[str, Any] = field(default_factory=dict)  # x0 and P0
 
     @property
@@ -63,9 +63,16 @@ class Plan:
         return each[0] if len(each) == 1 else np.unique(np.concatenate(each))
 
     def messages(
-        self, start: float = -np.inf, end: float = np.inf, in_force: bool = True
+        self,
+        start: float = -np.inf,
+        end: float = np.inf,
+        in_force: bool = True,
+        ends: Floats | None = None,
     ) -> list[Message]:
-        """Those of this span of time, and if asked the control that is `in_force` at its start."""
+        """Those of this span of time, and if asked the control that is `in_force` at its start.
+
+        An IMU's samples come in blocks that end at these `ends`, if there are any.
+        """
         messages: list[Message] = []
         for sensor, log, *_ in self.sources:
             messages += log.take(slice(*log.t.searchsorted([start, end]))).readings(sensor)
@@ -73,7 +80,7 @@ class Plan:
             first, last = self.odometry.t.searchsorted([start, end])
             earlier = self.odometry.take(slice(max(first - 10, 0), first * in_force))
             messages += earlier.controls(self.motion)[-1:]
-            messages += self.odometry.take(slice(first, last)).controls(self.motion)
+            messages += self.odometry.take(slice(first, last)).controls(self.motion, ends)
         return messages
 
     def of(self, logs: Sequence[Log], frame: Frame | None) -> Plan:

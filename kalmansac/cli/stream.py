@@ -32,6 +32,7 @@ def add_command(commands: Any) -> None:
     add("--q", type=positive, default=1.0, help="variance that the velocity gains in a second (1)")
     add("--lateness", type=duration, default=0.05, help="seconds to wait for stragglers (0.05)")
     add("--window", type=duration, default=0.0, help="judge readings this close in time together")
+    add("--rewind", type=duration, default=0.0, help="seconds to go back for a later straggler")
     add_times(add)
     one = parser.add_mutually_exclusive_group()
     one.add_argument("--by", metavar="FIELD", help="track each value of this field apart")

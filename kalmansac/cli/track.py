@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kalmansac._files import all_or_none
-from kalmansac.cli.options import add_dialect, check_paths, dialect_of, positives, progress, sizes
+from kalmansac.cli.options import (
+    add_dialect,
+    check_paths,
+    dialect_of,
+    positive,
+    positives,
+    progress,
+    sizes,
+)
 
 if TYPE_CHECKING:
     from kalmansac.cli.plan import Plan
@@ -36,7 +44,7 @@ def add_command(commands: Any) -> None:
         "--config",
         type=Path,
         metavar="FILE.toml",
-        help="a motion, sensors and odometry, each with its file",
+        help="a motion, sensors, and odometry or an IMU, each with its file",
     )
     add(
         "-o",
@@ -48,6 +56,7 @@ def add_command(commands: Any) -> None:
     add("--rows", type=Path, metavar="ROWS.csv", help="write every row with its verdict")
     add("--by", metavar="COLUMN", help="track each value of this column apart")
     add("--smooth", action="store_true", help="let later readings correct earlier estimates")
+    add("--rate", type=positive, metavar="HZ", help="write at most so many estimates a second")
     add("--plot", type=Path, metavar="OUT.png", help="draw the track")
     add("--std", type=positives, help="deviation of a true reading; or one for each axis, as 2,2,5")
     add(
@@ -84,7 +93,7 @@ def run(args: argparse.Namespace) -> None:
             with progress("estimating noise", " passes") as bar:
                 plans = estimate_each(plans, bar.update)
         with progress("tracking", " steps", sum(len(own.times()) for own in plans.values())) as bar:
-            summary = write(args, plans, follow(plans, args.smooth, bar.update), drafts)
+            summary = write(args, plans, follow(plans, args.smooth, args.rate, bar.update), drafts)
         if not summary.placed:
             raise ValueError(
                 f"{given}: the rows never fix a position; are there enough anchors or sensors, "

@@ -11,7 +11,7 @@ from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
 from kalmansac.motion import Motion
 
 # No linearisation holds over a whole turn, so an unknown heading is this many hypotheses.
-_SECTORS = 8
+SECTORS = 8
 _TURNED = 0.2  # the probability that a target which jumps also turns
 
 
@@ -51,18 +51,16 @@ def _with_sectors(block: Floats, j: int, keep: bool) -> Floats:
     old = unpack(block)
     count = len(old["means"])
     first, split = (count, [0]) if keep else (0, range(count))
-    order = [*range(first), *np.repeat(split, _SECTORS)]
+    order = [*range(first), *np.repeat(split, SECTORS)]
     new = {name: old[name][order] for name in (*MIXTURE, "inliers")}
-    new["means"][first:, j] += np.tile(
-        wrap(np.arange(_SECTORS) * TURN / _SECTORS, TURN), len(split)
-    )
+    new["means"][first:, j] += np.tile(wrap(np.arange(SECTORS) * TURN / SECTORS, TURN), len(split))
     for root in new["roots"][first:]:
         others = np.delete(root, j, axis=0)
         root[:] = 0.0
-        root[j, j] = TURN / _SECTORS / 2
+        root[j, j] = TURN / SECTORS / 2
         rest = np.delete(np.arange(len(root)), j)
         root[np.ix_(rest, rest)] = triangular(others) if len(rest) else 0.0
     weights = new["components"]["weight"]
-    weights[first:] += np.log((_TURNED if keep else 1.0) / _SECTORS)
+    weights[first:] += np.log((_TURNED if keep else 1.0) / SECTORS)
     weights[0] += np.log1p(-_TURNED * keep)
     return repack(block, distances=old["distances"], **new)

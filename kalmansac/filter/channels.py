@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import zlib
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac._calculus import turns
-from kalmansac.filter.kernel.memory import DRIVES, INFORMS, JUMPS, LOCATES, PLACES, READS, SENSES
-from kalmansac.motion import Motion
+from kalmansac.filter.kernel.memory import (
+    DRIVES,
+    INFORMS,
+    JUMPS,
+    LOCATES,
+    PLACES,
+    READS,
+    SENSES,
+    SHIFTS,
+)
+from kalmansac.filter.mounting import Mount
+from kalmansac.motion import Motion, inertial
 from kalmansac.sensors import Position, Reading, Sensor
 from kalmansac.sensors.base import LEAST_STD, Names
 
@@ -42,15 +53,30 @@ class Part(NamedTuple):
     decorrelate: Floats | None  # (rows, d, d): makes the components independent, if they are not
     ids: Any = None
     history: Floats = _IMPARTIAL  # the log odds that each channel's last verdict adds
+    spin: Floats = np.zeros(3)  # the rate of turn of a body with an IMU
 
 
 class Channel:
-    """A sensor in its slot of one filter. It `detects` if its rows are detections."""
+    """A sensor in its slot of one filter. It `detects` if its rows are detections.
 
-    def __init__(self, sensor: Sensor, slot: int, motion: Motion, detects: bool = True) -> None:
+    Beside an IMU, one sensor of the position may be `shifted` for a while.
+    """
+
+    def __init__(
+        self, sensor: Sensor, slot: int, motion: Motion, detects: bool = True, shifted: bool = False
+    ) -> None:
+        self.given, offset, self.mount = sensor, getattr(sensor, "offset", ()), None
+        if offset and motion.imu:
+            sensor = replace(sensor, offset=())  # type: ignore[call-arg]
+        elif offset and not getattr(sensor, "planar", True):
+            raise ValueError(f"{sensor.name} has an offset, which needs motion.Inertial")
         self.sensor, self.slot, self.names = sensor, slot, sensor.observed(motion)
-        scale = getattr(sensor, "scale", "")
-        wanted = (*self.names, *[scale] * bool(scale), *sensor.bias)
+        fixes = sensor.read(self.names, detects)[:3] == motion.positions and not sensor.trusted
+        self.shifted = bool(shifted and motion.imu and fixes and detects)
+        if motion.imu and (offset or self.shifted):
+            self.mount = Mount(np.array([*offset, 0.0][:3] if offset else []), self.shifted)
+        scale, carried = getattr(sensor, "scale", ""), self.mount.names if self.mount else ()
+        wanted = (*self.names, *carried, *[scale] * bool(scale), *sensor.bias)
         if missing := [name for name in wanted if name not in motion.states]:
             raise ValueError(
                 f"{sensor.name} observes {missing[0]!r}, which is not among the states "
@@ -60,7 +86,8 @@ class Channel:
         self.periods = np.array(sensor.periods, np.float64, ndmin=1)
         if isinstance(sensor, Position) and not sensor.offset:  # it may be reading angles
             self.periods = turns(self.names, motion.angles)
-        self.linear = sensor.is_linear(self.names) and not self.periods.any()
+        turning = motion.imu and not {*inertial.ATTITUDE}.isdisjoint(wanted)
+        self.linear = sensor.is_linear(self.names) and not (self.periods.any() or turning or scale)
         self.own, self._biases = (
             self.columns[: len(self.names)],
             self.columns[len(wanted) - len(sensor.bias) :],
@@ -70,9 +97,8 @@ class Channel:
         lasting, seconds = sensor.lasting or (0.0, 0.0)
         self.lasting = np.append(seconds, np.divide(lasting, sensor.std) / white_share(sensor))
         self._states, self.detects = len(motion.states), detects
-        self.roles = _roles(
-            motion, sensor, sensor.read(self.names, detects), wanted[len(self.names) :]
-        )
+        errors = (*self.names * bool(motion.imu), *wanted[len(self.names) :])
+        self.roles = _roles(motion, sensor, sensor.read(self.names, detects), errors, self.shifted)
         # Most readings bring nothing but z, so these are worked out once.
         self._plain_std: Floats | None = None
         self.H: Floats | None = None  # of every row, if the sensor is linear and has been heard
@@ -83,7 +109,7 @@ class Channel:
         """At once, if the reading brings nothing but z, and one like it has been seen."""
         _, sensor, z, std, R, ids, context, favour, _ = reading
         H, plain = self.H, std is R is ids is context is favour is None
-        if H is None or self._plain_std is None or not plain or sensor is not self.sensor:
+        if H is None or self._plain_std is None or not plain or sensor is not self.given:
             return None
         if z.ndim == 1:
             z = z[None]
@@ -111,6 +137,8 @@ class Channel:
             z = z.reshape(-1, d)
         if reading.ids is not None and len(reading.ids) != len(z):
             raise ValueError(f"ids has shape {reading.ids.shape}, expected ({len(z)},)")
+        if self.sensor.relative:
+            reading = reading._replace(context=z)
         favour = _IMPARTIAL if reading.favour is None else reading.favour.copy()
         if not len(z):
             return Part(self, z, reading.context, _IMPARTIAL, np.ones((1, d)), None)
@@ -155,9 +183,12 @@ class Channel:
         if fixed and self._plain_prediction:
             return self._plain_prediction
         about = about[:1] if self.linear else about
-        z, slopes = self.sensor.predict(about.take(self.own, 1), part.context, self.names)
+        own, carried = self._at_sensor(part, about)
+        z, slopes = self.sensor.predict(own, part.context, self.names)
         self._check_shape("readings", z.shape, (len(about), *part.z.shape))
         self._check_shape("Jacobians", slopes.shape, (len(about), *part.z.shape, len(self.own)))
+        if carried is not None:
+            slopes = np.concatenate([slopes, slopes @ carried[:, None]], axis=3)
         if self._scale is not None:
             factors = 1 + about[:, self._scale, None, None, None]
             slopes = np.concatenate([factors * slopes, z[..., None]], axis=3)
@@ -165,12 +196,12 @@ class Channel:
             self._plain_prediction = z, slopes
             self._most_plain_rows = most_rows(z.shape[2], self._states)
             self.H = H = np.zeros((*slopes.shape[:3], self._states))
-            H[..., self.own] = slopes
+            H[..., self.columns[: slopes.shape[3]]] = slopes
             H[..., range(len(self._biases)), self._biases] += 1.0
         return self._biased(z, about), slopes
 
     def expect(self, part: Part, about: Floats) -> Floats:
-        z = self.sensor.expect(about.take(self.own, 1), part.context, self.names)
+        z = self.sensor.expect(self._at_sensor(part, about)[0], part.context, self.names)
         self._check_shape("readings", z.shape, (len(about), *part.z.shape))
         return self._biased(z, about)
 
@@ -180,6 +211,11 @@ class Channel:
     def unbiased(self, z: Floats, state: Floats) -> Floats:
         z = z - (state[self._biases] if self.sensor.bias else 0.0)
         return z if self._scale is None else z / (1 + state[self._scale])
+
+    def _at_sensor(self, part: Part, about: Floats) -> tuple[Floats, Floats | None]:
+        if self.mount is None:
+            return about.take(self.own, 1), None
+        return self.mount.move(about, part.spin, self.own)
 
     def _check_shape(self, name: str, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
         """Compiled code will trust it."""
@@ -197,19 +233,23 @@ def white_share(sensor: Sensor) -> Floats:
     return np.asarray(np.sqrt(np.maximum(1 - lasting**2, _LEAST_WHITE)))
 
 
-def _roles(motion: Motion, sensor: Sensor, read: Names, errors: Names) -> list[int]:
+def _roles(motion: Motion, sensor: Sensor, read: Names, errors: Names, shifted: bool) -> list[int]:
     """What the kernel needs to know of each state, for a sensor with these `errors` too."""
     touched = {*read, *errors}
     sensed = {name for axis in motion.axes if touched.intersection(axis) for name in axis}
     jumps, positions = sensor.jumps(motion, read), set(motion.positions or motion.states)
+    shifts = inertial.SHIFTS * shifted
+    jumps = () if shifted else jumps
     members = {
         READS: read,
         SENSES: sensed,
-        PLACES: jumps or read,
+        PLACES: shifts or jumps or read,
+        SHIFTS: shifts,
         JUMPS: jumps,
         LOCATES: positions.intersection(read),
         INFORMS: positions & sensed,
-        DRIVES: sensed - {*(jumps or read), *errors, *motion.angles, *motion.positions},
+        DRIVES: (sensed & {*motion.rates})
+        - {*(jumps or read), *errors, *motion.angles, *motion.positions},
     }
     return [sum(bit for bit in members if name in members[bit]) for name in motion.states]
 

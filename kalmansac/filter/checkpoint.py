@@ -22,9 +22,17 @@ from kalmansac.filter import lasting, migration
 from kalmansac.filter.kernel.ladder import RUNGS, STATED
 from kalmansac.filter.kernel.memory import LASTING, SENSOR, repack, unpack
 from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
-from kalmansac.filter.state import MOST_SENSORS, Sighting, State, blank, horizontal, settings
+from kalmansac.filter.state import (
+    MOST_SENSORS,
+    Sighting,
+    State,
+    Summary,
+    blank,
+    horizontal,
+    settings,
+)
 from kalmansac.filter.status import Status
-from kalmansac.motion import Combined, Motion, Nonlinear
+from kalmansac.motion import Combined, Motion, Nonlinear, strapdown
 
 FORMAT = 3
 MOST_BYTES = 2**28
@@ -56,6 +64,9 @@ def save(path: Path, motion: Motion, state: State) -> None:
         arrays |= {
             f"lasting_{name}": part for name, part in lasting.view(state.lasting)._asdict().items()
         }
+    if state.sums is not None and state.summary:
+        arrays["sums"] = state.sums.view(strapdown.SUMS)
+        arrays |= {f"summary_{name}": part for name, part in state.summary._asdict().items()}
     for k, entry in enumerate(state.backlog):
         arrays |= {f"z{k}": entry.z, f"std{k}": entry.std}
         arrays |= {} if entry.context is None else {f"context{k}": entry.context}
@@ -136,7 +147,7 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> 
     sound = owners[0] == TARGET and ((owners >= TARGET) & (owners < sensors)).all()
     if not (sound and ((levels >= 0) & (levels < RUNGS)).all() and sensors <= MOST_SENSORS):
         raise ValueError("its hypotheses are inconsistent")
-    priors, budget = settings(header["reacquire"], int(header["max_trials"]))
+    priors, budget = settings(motion, header["reacquire"], int(header["max_trials"]))
     memory = blank(motion, arrays["means"][0], arrays["roots"][0], priors, budget)
     latest = [np.array(arrays[f"latest{slot}"], np.float64, order="C") for slot in range(sensors)]
     if any(values.ndim != 3 or len(values) != 1 for values in latest):
@@ -150,6 +161,8 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> 
     plain: dict[str, Any] = {name: kind(header[name]) for name, kind in _PLAIN.items()}
     return State(
         t=None if header["t"] is None else float(header["t"]),
+        sums=_restore_sums(arrays, motion),
+        summary=_restore_summary(arrays, n) if motion.imu else None,
         memory=repack(memory, **{name: arrays[name] for name in _MEMORY}),
         status=Status(header["status"]),
         control=arrays["control"].astype(np.float64).reshape(-1),
@@ -163,6 +176,22 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> 
         backlog=backlog,
         **plain,
     )
+
+
+def _restore_sums(arrays: dict[str, Any], motion: Motion) -> Floats | None:
+    """The IMU's settings are the motion's, which may have changed."""
+    if not motion.imu:
+        return None
+    sums = strapdown.fields(block := motion.imu.blank(0.0))
+    for name in set(strapdown.SUMS.names or ()) - set(strapdown.SETTINGS):
+        sums[name] = arrays["sums"][name][0]
+    return block
+
+
+def _restore_summary(arrays: dict[str, Any], n: int) -> Summary:
+    shapes = {"x": (n,), "P": (n, n), "scales": (n,)}
+    parts = [np.array(arrays[f"summary_{name}"], float).reshape(s) for name, s in shapes.items()]
+    return Summary(parts[0], parts[1], parts[2], float(arrays["summary_expires"]))
 
 
 def _restore_lasting(arrays: dict[str, Any], n: int, sensors: int) -> Floats:

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Mask, frozen
+from kalmansac._arrays import Floats, Ints, Mask, frozen
 from kalmansac.filter.bounding import mixture_bound
+from kalmansac.filter.branching import are_shifted, usual_level
 from kalmansac.filter.fusing import Result
 from kalmansac.filter.kernel.health import LOST_AFTER
-from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.kernel.memory import SHIFTS, unpack
 from kalmansac.filter.kernel.mixture import TARGET
+from kalmansac.filter.kernel.modes import SILENT
 from kalmansac.filter.kernel.outliers import inlier_share, outlier_side
 from kalmansac.filter.kernel.rows import FAR
 from kalmansac.filter.lasting import covariance_in
 from kalmansac.filter.stacking import stack
-from kalmansac.filter.state import State
+from kalmansac.filter.state import State, in_own_angles
 from kalmansac.filter.status import Mode, Status
 from kalmansac.filter.turns import Stage, Turns
 from kalmansac.motion.base import Transition
+from kalmansac.motion.strapdown import fields
 from kalmansac.sensors import Reading
 
 
@@ -31,7 +34,7 @@ class Health(NamedTuple):
     noise_scale: float  #: the deviation of its inliers, as a multiple of the stated one
     outlier_side: float  #: from -1 (outliers all read low) to 1 (all high), if rows are scalars
     misses: int  #: its steps with data since one of its rows was accepted
-    mode: Mode  #: healthy, noisy, blind, stuck or failed
+    mode: Mode  #: healthy, noisy, blind, stuck, shifted or failed
     #: The normalised innovation squared of its last reading, for each component: 1 on average.
     #: It is of the accepted rows, or of all if there were none.
     innovation: float
@@ -45,10 +48,18 @@ class Rival(NamedTuple):
     rows: Mask  #: which of this step's rows they are
 
 
+def _health_of_imu(sums: Any, level: float) -> Health:
+    """Its noise is what the other sensors have shown, at this `level` of the ladder."""
+    scale, heard = math.sqrt(level), sums.sampled > -math.inf
+    mode = Mode.NOISY if scale > 5 else Mode.HEALTHY
+    mode = Mode.BLIND if sums.now - sums.sampled > SILENT * (sums.period or 1.0) else mode
+    return Health(1.0, float(scale), 0.0, 0, mode, 0.0, float(sums.sampled) if heard else None)
+
+
 class Estimate:
     """The state after one step, and how the step judged its rows. It is immutable."""
 
-    __slots__ = ("_move", "_readings", "_result", "_state", "_turns")
+    __slots__ = ("_earlier", "_move", "_parents", "_readings", "_result", "_state", "_turns")
 
     def __init__(
         self,
@@ -57,9 +68,11 @@ class Estimate:
         move: Transition | None,
         result: Result,
         turns: Turns | None = None,
+        parents: Ints | None = None,
     ) -> None:
         self._state, self._readings, self._move, self._result = state, readings, move, result
-        self._turns = turns
+        self._turns, self._parents = turns, parents  # of each move, where hypotheses branched
+        self._earlier: tuple[Estimate, ...] = ()  # from a car's own rows, within this step
 
     @property
     def t(self) -> float:
@@ -91,7 +104,7 @@ class Estimate:
 
     def _lasting(self) -> Floats:
         """The part of P that lasting errors cause."""
-        n, table = len(self._result.x), self._state.lasting
+        n, table = self._state.plane.shape[1], self._state.lasting
         return np.zeros((n, n)) if table is None else covariance_in(table, n)
 
     @property
@@ -138,7 +151,7 @@ class Estimate:
 
     @property
     def health(self) -> dict[str, Health]:
-        """For each sensor seen, by name."""
+        """For each sensor seen, by name; and for the "IMU", if there is one."""
         memory = unpack(self._state.memory)
         priors, components = memory["priors"], memory["components"]
         shares = np.exp(components["weight"]) * (components["seen_by"] == TARGET)
@@ -150,6 +163,10 @@ class Estimate:
                 mode = Mode.STUCK
             elif shares @ modes["blind"] > 0.5:
                 mode = Mode.FAILED if misses >= LOST_AFTER else Mode.BLIND
+            elif (memory["roles"][slot] & SHIFTS).any() and are_shifted(
+                self._state.memory
+            ).sum() > 0.5:
+                mode = Mode.SHIFTED
             else:
                 mode = Mode.NOISY if scale > 2 else Mode.HEALTHY
             health[name] = Health(
@@ -160,6 +177,10 @@ class Estimate:
                 mode,
                 float(sensor["innovation"]),
                 float(sensor["fused"]) if sensor["fused"] > -math.inf else None,
+            )
+        if self._state.sums is not None:
+            health["IMU"] = _health_of_imu(
+                fields(self._state.sums), usual_level(self._state.memory)
             )
         return health
 
@@ -177,7 +198,12 @@ class Estimate:
                 rows = np.zeros(len(free), bool)
                 rows[slots == slot] = memory["inliers"][k]
                 if np.exp(weights).sum() > 0.5 and 2 * (rows & free).sum() > rows.sum():
-                    rivals.append(Rival(frozen(memory["means"][k].copy()), frozen(rows & free)))
+                    rivals.append(
+                        Rival(
+                            frozen(in_own_angles(self._state, memory["means"][k].copy())),
+                            frozen(rows & free),
+                        )
+                    )
                     free = free & ~rows
         return tuple(rivals)
 

@@ -86,7 +86,7 @@ def follow(
             _scratch.words, table, result.memory, move.F, dt, t, *rows[:3], keys, stated, slot,
             result.inliers, result.P,
         )  # fmt: skip
-    changed = t, result.memory, status, state.control, resets, latest, table
+    changed = t, state.sums, result.memory, status, state.control, resets, latest, table
     return tuple.__new__(State, changed + state[len(changed) :])
 
 

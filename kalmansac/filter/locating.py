@@ -16,8 +16,8 @@ from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
 from kalmansac.filter.channels import Channel, Part
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.state import Sighting, State
-from kalmansac.motion import Motion
+from kalmansac.filter.state import Sighting, State, chart_of, in_own_angles
+from kalmansac.motion import Motion, strapdown
 
 _BACKLOG, _MOST_ROWS = 16, 2000  # readings kept; and rows that are enough to find a fix in
 _THRESHOLD = 4.0  # deviations
@@ -67,7 +67,7 @@ def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> b
 
 def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint | None:
     """From the sensor's latest time if that has rows to spare, and else from several times."""
-    sensor, own = channel.sensor, channel.own
+    sensor, own, near = channel.sensor, channel.own, in_own_angles(state, near)
     recent = [entry for entry in reversed(state.backlog) if entry.name == sensor.name]
     recent = [entry for entry in recent if (entry.context is None) == (recent[0].context is None)]
     if not recent:
@@ -109,6 +109,8 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
         # Reflections can win this fit. The step knows that they read long, so give it more room.
         hint.std[own] *= _LOOSENESS
     fixed = hint.std > 0
+    if channel.mount:  # it is the sensor that was found
+        hint.std[:3] += np.linalg.norm(channel.mount.arm) * fixed[:3]
     if not span:  # else the earlier rows, which the track rejected, have paid for the place
         away = wrap(hint.mean - near, 0.0 if state.periods is None else state.periods)
         hint = hint._replace(weight=-np.log1p((away[fixed] / hint.std[fixed]) ** 2).sum() / 2)
@@ -122,6 +124,8 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
         )
         rates = (leverage > 0) & ~fixed
         hint.mean[rates], hint.std[rates] = 0.0, 2 / leverage[rates]
+    if (chart := chart_of(state)) is not None:
+        hint = hint._replace(mean=strapdown.local(chart, hint.mean[None])[0][0])
     return hint if hint.std.any() else None
 
 

@@ -13,7 +13,7 @@ from kalmansac.filter.fusing import NO_HINT, Result, fuse
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.locating import Hint, is_mirrored, locate
 from kalmansac.filter.stacking import holds, stack
-from kalmansac.filter.state import State
+from kalmansac.filter.state import State, chart_of, in_own_angles
 from kalmansac.motion.base import Motion, Transition
 
 _PASSES = 4
@@ -47,12 +47,14 @@ def _look_elsewhere(
     # One surprise may be chance. Ask less and less often while they last, and seldom without any.
     chance = len(part.z) <= size or (accepted >= size and len(part.z) > 3 * size)
     surprises = int(sensor["surprises"]) - chance
-    if memory["priors"]["jumps"] == 0 or not (_is_due(surprises) or _is_due(sensor["readings"])):
+    if channel.shifted or memory["priors"]["jumps"] == 0:
+        return None
+    if not (_is_due(surprises) or _is_due(sensor["readings"])):
         return None
     if not channel.sensor.curved and 2 * np.sum(distances > _REMOTE) < len(part.z):
         return None
     spare = accepted > size + 1  # rows to spare confirm the track
-    if spare and not is_mirrored(part, inliers, distances, result.x):
+    if spare and not is_mirrored(part, inliers, distances, in_own_angles(state, result.x)):
         return None
     periods = np.zeros(len(result.x)) if state.periods is None else state.periods
     near = wrap(result.x, MOST_TURNS * periods)
@@ -77,11 +79,12 @@ def _iterate(
     hint: Floats = NO_HINT,
 ) -> tuple[Rows, Result]:
     """Fuse, and linearise again where each likely hypothesis went, until that changes nothing."""
+    chart = chart_of(state)
     for _ in range(_PASSES):
-        result = fuse(state, t, move, rows := stack(parts, points), hint)
+        result = fuse(state, t, move, rows := stack(parts, points, chart), hint)
         went = unpack(result.memory)["points"]
         moved = np.flatnonzero(np.isfinite(went[:, 0]))
-        if not len(moved) or holds(rows, parts, went[moved], moved):
+        if not len(moved) or holds(rows, parts, went[moved], moved, chart):
             break
         points = np.vstack([points, points[:1]])[: max(len(points), moved[-1] + 1)]
         points[moved] = went[moved]

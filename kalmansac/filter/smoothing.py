@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +11,19 @@ from numpy.typing import NDArray
 
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
-from kalmansac.filter.bounding import gaussian_bound
+from kalmansac.filter.branching import SHIFT
+from kalmansac.filter.bridging import Span, bridge
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.kernel.ladder import SCALES
 from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.kernel.mixture import SHIFTED
+from kalmansac.filter.navigating import turned_covariance
+from kalmansac.filter.reckoning import Reckoning
+from kalmansac.filter.state import chart_of
 from kalmansac.filter.status import Status
+from kalmansac.motion.strapdown import retract
+
+_ANY_SHIFT = 1e4  # metres
 
 
 class Smoothed(NamedTuple):
@@ -22,9 +31,8 @@ class Smoothed(NamedTuple):
     P: Floats
     status: NDArray[Any]
     resets: Ints
-    inliers: Mask
-    distances: Floats
-    bound: Floats
+    inliers: list[Mask]  # for each step
+    distances: list[Floats]
 
 
 class _Lineage(NamedTuple):
@@ -37,9 +45,19 @@ class _Lineage(NamedTuple):
     F: Floats
     drift: Floats
     noise: Floats
+    scales: Floats  # that its rows have been given
 
 
 def smooth(estimates: Sequence[Estimate]) -> Smoothed:
+    # An IMU's samples are no steps of the kernel, and a car's own rows are more of them.
+    nodes = [own for e in estimates for own in (*e._earlier, e) if not isinstance(own, Reckoning)]
+    smoothed, spans = _smooth(nodes) if nodes else (None, [])
+    if smoothed and estimates[0]._state.sums is None:
+        return smoothed
+    return _with_samples(estimates, smoothed, spans)
+
+
+def _smooth(estimates: Sequence[Estimate]) -> tuple[Smoothed, Sequence[Span]]:
     line, periods = _trace(estimates), estimates[-1]._state.periods
     periods = np.zeros(line.means.shape[1]) if periods is None else periods
     gains, leftover = _gains(line)
@@ -48,27 +66,54 @@ def smooth(estimates: Sequence[Estimate]) -> Smoothed:
     for k in np.flatnonzero(line.linked[1:])[::-1]:
         x[k] += gains[k] @ wrap(x[k + 1] - predicted[k], periods)
         P[k] = leftover[k] + gains[k] @ P[k + 1] @ gains[k].T
-    x, P = wrap(x, periods), (P + P.mT) / 2
-    distances = list(map(Estimate._distances_from, estimates, x))
+    P, lasting = (P + P.mT) / 2, np.array([estimate._lasting() for estimate in estimates])
     moved = np.array([estimate._move is not None for estimate in estimates])
     jumps = moved[1:] & ~line.linked[1:] & _apart(line, predicted, x, P, periods)
+    spans, charted = [], estimates[-1]._state.sums is not None
+    for k in range(len(x) if charted else 0):
+        none = 0 * P[k]
+        link = none, P[k], none, lasting[k], none, none, 0 * x[k], line.scales[k]
+        if k + 1 < len(x) and line.linked[k + 1]:
+            shock = wrap(x[k + 1] - line.F[k + 1] @ x[k] - line.drift[k + 1], periods)
+            move = line.F[k + 1], line.noise[k + 1], shock, line.scales[k + 1]
+            link = gains[k], leftover[k], P[k + 1], lasting[k], *move
+        spans.append(Span(line.means[k], x[k], *link))
     # An error that outlasts the smoothing does to it what it does to the filter.
-    P, plane = P + [estimate._lasting() for estimate in estimates], estimates[-1]._state.plane
-    status = list(map(_status, estimates, line.inliers, distances))
-    return Smoothed(
-        x,
-        P,
-        np.array(status, dtype=object),
-        estimates[0].resets + np.cumsum([0, *jumps], dtype=np.int64),
-        np.concatenate(line.inliers),
-        np.concatenate(distances),
-        gaussian_bound(plane @ P @ plane.T) if len(plane) else np.full(len(x), np.nan),
-    )
+    x, P = wrap(x, periods), P + lasting
+    for k, estimate in enumerate(estimates if charted else ()):
+        (x[k],), (slopes,) = retract(chart_of(estimate._state), x[k][None])  # type: ignore[arg-type]
+        P[k] = turned_covariance(P[k], slopes)
+    distances = list(map(Estimate._distances_from, estimates, x))
+    status = np.array(list(map(_status, estimates, line.inliers, distances)), object)
+    resets = estimates[0].resets + np.cumsum([0, *jumps], dtype=np.int64)
+    return Smoothed(x, P, status, resets, line.inliers, distances), spans
+
+
+def _with_samples(
+    estimates: Sequence[Estimate], nodes: Smoothed | None, spans: Sequence[Span]
+) -> Smoothed:
+    """From the kernel's steps, every one that was asked for. Those before the first stay."""
+    sampled = np.array([isinstance(estimate, Reckoning) for estimate in estimates])
+    last = np.cumsum(~sampled + np.array([len(estimate._earlier) for estimate in estimates])) - 1
+    n, own = len(estimates[0].x), last[~sampled].tolist()
+    x, P = np.empty((len(last), n)), np.empty((len(last), n, n))
+    status, resets = np.array([e.status for e in estimates], object), 0 * last + estimates[0].resets
+    for node, group in itertools.groupby(np.flatnonzero(sampled).tolist(), last.__getitem__):
+        steps = list(group)
+        samples = [estimates[k] for k in steps]
+        found = bridge(samples, spans[node]) if node >= 0 else None
+        x[steps], P[steps] = found or ([s.x for s in samples], [s.P for s in samples])
+    if nodes is None:
+        return Smoothed(x, P, status, resets, [], [])
+    x[~sampled], P[~sampled], status[~sampled] = nodes.x[own], nodes.P[own], nodes.status[own]
+    rows = [nodes.inliers[k] for k in own], [nodes.distances[k] for k in own]
+    return Smoothed(x, P, status, nodes.resets[last.clip(0)], *rows)
 
 
 def _trace(estimates: Sequence[Estimate]) -> _Lineage:
     steps, n = len(estimates), len(estimates[0].x)
     width = max((e._move.noise.shape[2] for e in estimates if e._move), default=0)
+    width += 3 * (estimates[0]._state.sums is not None)
     means, drift, linked = np.empty((steps, n)), np.zeros((steps, n)), np.zeros(steps, bool)
     roots, F, noise = np.empty((steps, n, n)), np.zeros((steps, n, n)), np.zeros((steps, n, width))
     ladders = unpack(estimates[-1]._state.memory)["ladders"]
@@ -82,16 +127,20 @@ def _trace(estimates: Sequence[Estimate]) -> _Lineage:
         scales[k, :, 0] = scale = own if scale is None else np.where(pending[k].any(1), scale, own)
         verdicts, origin = estimates[k]._taken_turns().trace(ancestor)
         inliers.append(verdicts)
+        if origin == SHIFTED:
+            origin, noise[k, SHIFT, -3:] = 0, _ANY_SHIFT * np.eye(3)
+        view, parents = max(origin, 0), estimates[k]._parents
+        origin = origin if parents is None or origin < 0 else parents[origin]
         linked[k] = origin >= 0 and move is not None
         # Before a jump, the leader of that time is the best account.
         ancestor, scale = (origin, scale) if linked[k] else (0, None)
         if move is None:  # there was no prior before
             continue
-        view = min(ancestor, len(move.F) - 1)
+        view = min(view, len(move.F) - 1)
         F[k], drift[k] = move.F[view], move.drift[view]
         noise[k, :, : move.noise.shape[2]] = move.noise[view]
     roots, noise = np.concatenate([roots, scales * pending], axis=2), scales * noise
-    return _Lineage(means, roots, inliers[::-1], linked, F, drift, noise)
+    return _Lineage(means, roots, inliers[::-1], linked, F, drift, noise, scales)
 
 
 def _gains(line: _Lineage) -> tuple[Floats, Floats]:

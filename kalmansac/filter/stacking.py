@@ -10,16 +10,17 @@ import numpy as np
 from kalmansac._arrays import Floats, Ints, floats
 from kalmansac._jit import entry, kernel
 from kalmansac.filter.channels import Part, Rows
+from kalmansac.motion.strapdown import TURNS, retract
 
 # A linearisation holds if it predicts every row to within this many deviations.
 _TOLERANCE = 0.2
 _NONE = np.zeros((0, 0, 0))
 
 
-def stack(parts: Sequence[Part], about: Floats) -> Rows:
+def stack(parts: Sequence[Part], about: Floats, chart: Floats | None = None) -> Rows:
     """With a view from each state in `about`, unless all sensors are linear.
 
-    Shorter rows are padded with missing components.
+    Shorter rows are padded with missing components. With a `chart`, the angles are in it.
     """
     views, total, d, n = 1, 0, 1, about.shape[1]
     for part in parts:
@@ -28,9 +29,11 @@ def stack(parts: Sequence[Part], about: Floats) -> Rows:
     z, H = np.empty((views, total, d)), np.zeros((views, total, d, n))
     rows = z, H, np.empty((total, d)), np.empty((2, total)), np.empty((1, total, d))
     # Copies have the one layout that was compiled, whatever a sensor or a user made.
-    about, start = about.copy(), 0
+    about, errors, start = about.copy(), about, 0
+    if charted := chart is not None and not all(part.channel.linear for part in parts):
+        about, by_errors = retract(chart, about)
     for part in parts:
-        channel, values, _, favour, std, decorrelate, _, history = part
+        channel, values, _, favour, std, decorrelate, _, history, _ = part
         if not len(values):
             continue
         predicted, slopes = channel.predict(part, about)
@@ -44,25 +47,36 @@ def stack(parts: Sequence[Part], about: Floats) -> Rows:
             mixed = (decorrelate @ np.where(known, z[own], 0.0)[..., None])[..., 0]
             z[own], H[own] = np.where(known, mixed, np.nan), decorrelate @ H[own]
         start += len(values)
+    if charted:
+        by_angles = H[..., TURNS].copy()
+        H[..., TURNS] = by_angles @ by_errors[:, None]
+        z += (
+            H[..., TURNS] @ errors[:, None, TURNS, None] - by_angles @ about[:, None, TURNS, None]
+        )[..., 0]
     return tuple.__new__(Rows, (*rows, parts[0].channel.slot if parts else -1))
 
 
-def holds(rows: Rows, parts: Sequence[Part], points: Floats, parents: Ints) -> bool:
+def holds(
+    rows: Rows, parts: Sequence[Part], points: Floats, parents: Ints, chart: Floats | None
+) -> bool:
     """Whether each of these parents' views still predicts the rows at its point."""
     start, views = 0, np.where(parents < len(rows.z), parents, 0)
+    states = points if chart is None else retract(chart, points)[0]
     for part in parts:
         if len(part.z) and not (channel := part.channel).linear:
             if part.decorrelate is not None:
-                return _holds_when_stacked(rows, parts, points, views)
-            expected, z = floats("a prediction", channel.expect(part, points)), part.z.copy()
+                return _holds_when_stacked(rows, parts, points, views, chart)
+            expected, z = floats("a prediction", channel.expect(part, states)), part.z.copy()
             if _bends(*rows[:3], start, z, expected, channel.periods, points, views):
                 return False
         start += len(part.z)
     return True
 
 
-def _holds_when_stacked(rows: Rows, parts: Sequence[Part], points: Floats, views: Ints) -> bool:
-    again = stack(parts, points)
+def _holds_when_stacked(
+    rows: Rows, parts: Sequence[Part], points: Floats, views: Ints, chart: Floats | None
+) -> bool:
+    again = stack(parts, points, chart)
     turn = (again.H - rows.H[views]) @ points[:, None, :, None]
     return not (np.abs(again.z - rows.z[views] - turn[..., 0]) > _TOLERANCE * rows.std).any()
 

@@ -10,9 +10,10 @@ from kalmansac._arrays import Floats, Mask, triangular
 from kalmansac.filter import angles
 from kalmansac.filter.channels import Part
 from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
+from kalmansac.filter.kernel.mixture import TARGET
 from kalmansac.filter.locating import locate
 from kalmansac.filter.stacking import stack
-from kalmansac.filter.state import State, leader, restart
+from kalmansac.filter.state import State, leader
 from kalmansac.motion import Motion
 
 UNKNOWN = 1e30  # the deviation of a state before there is any data to scale it by
@@ -57,10 +58,13 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
             std[j] = first[j] = bounds.get(motion.states[j], vast)
             unknown[j] = motion.states[j] not in bounds
         changed = ~np.isnan(std)
-        root[changed] = 0.0
-        fresh = np.diag(np.where(changed, std, 0.0))
-        root = fresh if changed.all() else triangular(np.hstack([root, fresh]))
-        block = restart(state.memory, centre, root, unpack(state.memory)["shift"])
+        memory, fresh = unpack(block := repack(state.memory)), np.diag(np.where(changed, std, 0.0))
+        memory["means"][:, changed] = centre[changed]
+        memory["roots"][:, changed] = memory["pending"][:, changed] = 0.0
+        for root in memory["roots"]:
+            root[:] = fresh if changed.all() else triangular(np.hstack([root, fresh]))
+        for root in memory["pending"][: len(memory["pending"]) * memory["pending"].any()]:
+            root[:] = triangular(root)
         if mirror is not None and mirror.any():
             block = _with_image(block, mirror)
         state = state._replace(memory=angles.split_unknown(block, motion), placed=True)
@@ -71,11 +75,11 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
 
 
 def _with_image(block: Floats, way: Floats) -> Floats:
-    """The one hypothesis, and its equal this far away: level anchors cannot tell up from down."""
+    """Each hypothesis, and its equal this far away: level anchors cannot tell up from down."""
     old = unpack(block)
-    both = {name: old[name][[0, 0]] for name in MIXTURE}
-    both["means"][1] += way
-    both["components"]["weight"] = np.log(0.5)
+    both = {name: np.repeat(old[name], 2, axis=0) for name in MIXTURE}
+    both["means"][1::2] += way
+    both["components"]["weight"] += np.log(0.5) * (both["components"]["seen_by"] == TARGET)
     return repack(block, **both)
 
 

@@ -11,11 +11,11 @@ from kalmansac._calculus import turns
 from kalmansac.filter import lasting
 from kalmansac.filter.channels import Channel
 from kalmansac.filter.kernel.ladder import RUNGS, SCALES, STATED
-from kalmansac.filter.kernel.memory import SENSOR, pack, repack, unpack
+from kalmansac.filter.kernel.memory import SENSOR, SHIFTS, pack, repack, unpack
 from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
 from kalmansac.filter.kernel.priors import Budget, Priors
 from kalmansac.filter.status import Status
-from kalmansac.motion.base import Motion
+from kalmansac.motion import Motion, strapdown
 from kalmansac.sensors import Heading, Sensor
 
 MOST_SENSORS = 32
@@ -32,8 +32,18 @@ class Sighting(NamedTuple):
     std: Floats
 
 
+class Summary(NamedTuple):
+    """The estimate at the start of an IMU's sums, in their chart."""
+
+    x: Floats
+    P: Floats
+    scales: Floats  # of each state's process noise, by the leader's levels
+    expires: float  # when the sensors of the position will have fallen silent
+
+
 class State(NamedTuple):
     t: float | None
+    sums: Floats | None  # of an IMU's samples since the kernel's last step, whose time `memory` has
     memory: Floats  # the kernel's block
     status: Status
     control: Floats
@@ -49,17 +59,28 @@ class State(NamedTuple):
     channels: dict[str, Channel]  # for those heard since this filter was made or loaded
     periods: Floats | None  # after which each state wraps around, if any does
     backlog: tuple[Sighting, ...]  # from which a nonlinear sensor can find the target
+    summary: Summary | None = None
+
+
+def chart_of(state: State) -> Floats | None:
+    return None if state.sums is None else strapdown.fields(state.sums).chart
+
+
+def in_own_angles(state: State, x: Floats) -> Floats:
+    """One of the kernel's states as users see it."""
+    return x if (chart := chart_of(state)) is None else strapdown.retract(chart, x[None])[0][0]
 
 
 def horizontal(motion: Motion) -> list[int]:
     return list(map(motion.states.index, motion.positions[:2])) * (len(motion.positions) > 1)
 
 
-def settings(reacquire: bool, max_trials: int | None) -> tuple[Priors, Budget]:
+def settings(motion: Motion, reacquire: bool, max_trials: int | None) -> tuple[Priors, Budget]:
     """What the filter's two options mean to the kernel."""
     most = Budget().trials
     budget = Budget(trials=most if max_trials is None else min(int(max_trials), most))
-    return Priors() if reacquire else Priors().steadfast(), budget
+    priors = Priors().beside_imu() if motion.imu else Priors()
+    return priors if reacquire else priors.steadfast(), budget
 
 
 def blank(motion: Motion, mean: Floats, root: Floats, priors: Priors, budget: Budget) -> Floats:
@@ -114,7 +135,8 @@ def enrol(state: State, sensor: Sensor, detects: bool, motion: Motion, busy: set
             raise ValueError(f"a step takes at most {MOST_SENSORS} different sensors")
         slot = min(idle, key=lambda slot: old["sensors"]["heard"][slot])
         channels.pop(names[slot], None)
-    channel = channels[sensor.name] = Channel(sensor, slot, motion, detects)
+    shifted = np.delete(old["roles"] & SHIFTS, [slot] * (slot < len(names)), axis=0).any()
+    channel = channels[sensor.name] = Channel(sensor, slot, motion, detects, not shifted)
     count, latest, table = max(len(names), slot + 1), list(state.latest), state.lasting
     sensors, roles = np.zeros(count, SENSOR), np.zeros((count, len(motion.states)), np.int64)
     modes, components = np.zeros((len(old["means"]), count), MODE), old["components"].copy()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from kalmansac import plot
 from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac.filter.bounding import gaussian_bound
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.smoothing import smooth
 from kalmansac.filter.state import horizontal
@@ -84,7 +85,25 @@ class Track:
             return self
         if not self._estimates:
             raise ValueError("only a track from KalmanSAC.run can be smoothed")
-        return replace(self, **smooth(self._estimates)._asdict())
+        x, P, status, resets, inliers, distances = smooth(self._estimates)
+        plane = list(self._plane)
+        return replace(
+            self,
+            x=x,
+            P=P,
+            status=status,
+            resets=resets,
+            inliers=np.concatenate([np.zeros(0, bool), *inliers]),
+            distances=np.concatenate([np.zeros(0), *distances]),
+            bound=gaussian_bound(P[:, plane][:, :, plane]) if plane else self.bound,
+        )
+
+    def _thinned(self, kept: Mask) -> Track:
+        """With these steps alone. The rows of the others go to the next that is kept."""
+        names = "t", "x", "P", "status", "resets", "bound"
+        arrays: Any = {name: getattr(self, name)[kept] for name in names}
+        steps: Ints = (np.cumsum(kept) - kept).clip(max=kept.sum() - 1)[self.steps]
+        return replace(self, **arrays, steps=steps, _estimates=())
 
     def __len__(self) -> int:
         return len(self.t)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import (
     Floats,
+    Ints,
     Seed,
     covariance_root,
     finite,
@@ -21,22 +22,25 @@ from kalmansac._arrays import (
     shaped,
     timestamp,
 )
-from kalmansac.filter import angles, checkpoint, lasting, locating, starting
+from kalmansac.filter import angles, checkpoint, lasting, locating, navigating, starting
 from kalmansac.filter.channels import Channel, Part, check_size
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import NO_KEYS, Result, follow, fuse, overflow, recall
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.nonlinear import fuse_nonlinear
+from kalmansac.filter.reckoning import Reckoning
 from kalmansac.filter.stacking import stack
 from kalmansac.filter.state import State, blank, enrol, horizontal, restart, settings
 from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.turns import Stage, Turns
 from kalmansac.motion.base import MOST_STATES, Control, Motion, Transition
+from kalmansac.motion.strapdown import add_sample, add_samples, fields
 from kalmansac.sensors import Reading, Sensor
 
 Message = Reading | Control
 _LONGEST_STEP = 1e30
+_SUPPORTED = Status.TRACKING, Status.REJECTING
 
 
 class KalmanSAC:
@@ -71,12 +75,16 @@ class KalmanSAC:
             raise ValueError(f"the motion has {n} states, and the limit is {MOST_STATES}")
         mean = np.zeros(n) if x0 is None else shaped("x0", finite("x0", x0), (n,))
         root = _root("P0", np.inf if P0 is None else P0, n)
+        sums = None
+        if motion.imu:
+            mean, root, sums = navigating.first_prior(motion, mean, root, starting.UNKNOWN / 2)
         unknown = _unknown_states(motion, root)
         self._motion = motion
-        memory = blank(motion, mean, root, *settings(reacquire, max_trials))
+        memory = blank(motion, mean, root, *settings(motion, reacquire, max_trials))
         self._state = State(
             t=None if t0 is None else timestamp("t0", t0),
-            memory=memory if unknown else angles.split_unknown(memory, motion),
+            sums=sums,
+            memory=memory if unknown and sums is None else angles.split_unknown(memory, motion),
             status=Status.STARTING if unknown else Status.COASTING,
             control=np.zeros(motion.inputs),
             resets=0,
@@ -91,6 +99,8 @@ class KalmanSAC:
             periods=angles.periods(motion),
             backlog=(),
         )
+        if motion.imu:
+            self._state = navigating.begin(self._state, mean, root @ root.T)
         self._last_move: tuple[float, Floats, Transition] | None = None
         self._still = Transition(np.eye(n)[None], np.zeros((1, n)), np.zeros((1, n, n)))
 
@@ -112,6 +122,16 @@ class KalmanSAC:
         state = self._state
         # The usual step, with none of the questions that the others need.
         reading: Any = messages[0] if len(messages) == 1 else None
+        if (
+            type(reading) is Control
+            and state.sums is not None
+            and state.t is not None
+            and 0 <= (t := reading.t) - state.t < _LONGEST_STEP
+            and reading.u.shape == (6,)
+            and not add_sample(sums := state.sums.copy(), t, reading.u.copy())
+        ):
+            self._state = state = tuple.__new__(State, (t, sums) + state[2:])  # noqa: RUF005
+            return Reckoning(state, self._motion)
         if (
             type(reading) is Reading
             and state.t is not None
@@ -144,8 +164,15 @@ class KalmanSAC:
         """Put the track here, as of the last step. What was learned of the sensors stays."""
         state, n = self._state, len(self._motion.states)
         mean = shaped("x", finite("x", x), (n,))
-        shift = mean - unpack(state.memory)["means"][0]
-        memory = restart(state.memory, mean, root := _root("P", P, n), shift)
+        root, shift = _root("P", P, n), mean - unpack(state.memory)["means"][0]
+        if state.sums is not None:
+            shift = mean - Reckoning(state, self._motion).x
+            mean, root, block = navigating.first_prior(
+                self._motion, mean, root, starting.UNKNOWN / 2
+            )
+            state, given = state._replace(sums=(sums := state.sums.copy())), fields(block)
+            fields(sums).chart, fields(sums).levelling = given.chart, given.levelling
+        memory = restart(state.memory, mean, root, shift)
         whole = unpack(memory)
         whole["sensors"]["misses"] = whole["modes"]["blind"] = whole["modes"]["stuck"] = 0
         self._state = state._replace(
@@ -156,6 +183,8 @@ class KalmanSAC:
             status=Status.COASTING,
             resets=state.resets + 1,
         )
+        if state.sums is not None:
+            self._state = navigating.begin(self._state, mean, root @ root.T)
 
     def restart_clock(self, t: float) -> None:
         """Keep the track, but take the last step to have been at `t`, which may be earlier."""
@@ -164,6 +193,7 @@ class KalmanSAC:
         shift = t - (state.t or 0.0)
         for name in "heard", "fused":
             sensors[name] += shift
+        state = navigating.on_another_clock(state, t)
         table = None if state.lasting is None else lasting.shifted(state.lasting, shift)
         self._state = state._replace(t=t, memory=memory, lasting=table, backlog=())
 
@@ -191,11 +221,67 @@ class KalmanSAC:
         dt = 0.0 if state.t is None else t - state.t
         if dt < 0:
             raise ValueError(f"time {t} is earlier than the last step's, {state.t}")
-        controls = [m.u for m in messages if isinstance(m, Control)]
-        control = [state.control, *(shaped("u", u, state.control.shape) for u in controls)][-1]
+        if dt > _LONGEST_STEP:
+            raise ValueError(f"a step of {dt:g} is too long: check the units of time")
+        controls = [m for m in messages if isinstance(m, Control)]
         readings = tuple(m for m in messages if isinstance(m, Reading))
+        if state.sums is not None:
+            return self._navigate(state, t, controls, readings)
+        control = [state.control, *(shaped("u", c.u, state.control.shape) for c in controls)][-1]
+        status = state.status
         state, parts = self._check(state, readings)
         move = self._move(state, dt) if state.placed and dt else self._still
+        state, estimate = self._judge(state, t, move, readings, parts)
+        if controls:
+            estimate._state = state = state._replace(
+                control=control, status=state.status if readings else status
+            )
+        return state, estimate
+
+    def _navigate(
+        self, state: State, t: float, controls: list[Control], readings: tuple[Reading, ...]
+    ) -> tuple[State, Estimate]:
+        """Add an IMU's samples, with any rows that a car makes of them, and then take readings."""
+        earlier = []
+        for control in controls:
+            times = np.array([t]) if control.times is None else control.times.copy()
+            samples, done = shaped("u", control.u, (len(times), 6)).copy(), 0
+            if state.t is not None and times[0] < state.t:
+                raise ValueError(f"time {times[0]} is earlier than the last step's, {state.t}")
+            while done < len(times):
+                sums = navigating.until(state, times[0] if state.t is None else state.t)
+                done, due = add_samples(sums, times, samples, done)
+                state, own = state._replace(t=float(times[done - 1]), sums=sums), None
+                if due:
+                    state, own = navigating.look(self._motion, state)
+                if own:
+                    status = state.status
+                    state, estimate = self._aid(state, own.t, (own,))
+                    earlier.append(estimate)
+                    state = state._replace(status=status)
+        if readings:
+            state, estimate = self._aid(state, t, readings)
+            estimate._earlier = tuple(earlier)
+            return state, estimate
+        if not controls:
+            coasting = Status.COASTING if state.status in _SUPPORTED else state.status
+            state = state._replace(t=t, sums=navigating.until(state, t), status=coasting)
+        return state, Reckoning(state, self._motion, tuple(earlier))
+
+    def _aid(self, state: State, t: float, readings: tuple[Reading, ...]) -> tuple[State, Estimate]:
+        state, parts = self._check(state, readings)
+        parts = [part._replace(spin=navigating.spin(state)) for part in parts]
+        state, move, parents = navigating.arrive(state, self._motion, t, parts)
+        state, estimate = self._judge(state, t, move, readings, parts, parents)
+        state, estimate._result = navigating.depart(state, estimate._result)
+        estimate._state = state
+        return state, estimate
+
+    def _judge(
+        self, state: State, t: float, move: Transition, readings: tuple[Reading, ...],
+        parts: list[Part], parents: Ints | None = None,
+    ) -> tuple[State, Estimate]:  # fmt: skip
+        count = len(unpack(state.memory)["means"]) if state.unknown else 0
         if not all(part.channel.linear for part in parts):
             state = state._replace(backlog=locating.remember(state.backlog, parts, t))
         link, replaced, status = move if state.placed else None, False, state.status
@@ -204,6 +290,7 @@ class KalmanSAC:
         ):
             state, parts, replaced = self._place(state, t, parts, move)
             move = self._still if replaced else move
+        split = len(unpack(state.memory)["means"]) // count if replaced else 1
 
         # Sensors are independent given the state, so they take their turns.
         stages = []
@@ -213,18 +300,16 @@ class KalmanSAC:
             status = state.status if result.findings.usable else status
             stages.append(Stage(result, slot))
             move = self._still
-        if replaced:  # by the leader alone, from which all now descend
+        if split > 1:  # each hypothesis became so many in a row
             origins = unpack(stages[0].result.memory)["components"]["origin"]
-            np.minimum(origins, 0, out=origins)
-        if any(stage.result.findings.usable for stage in stages) or (controls and not readings):
+            origins[origins > 0] //= split
+        if any(stage.result.findings.usable for stage in stages):
             state = state._replace(status=status)
-        if controls:
-            state = state._replace(control=control)
         if len(stages) == 1:
-            return state, Estimate(state, readings, link, result)
+            return state, Estimate(state, readings, link, result, None, parents)
         slots = np.repeat([part.channel.slot for part in parts], [len(part.z) for part in parts])
         turns = Turns(tuple(stages), slots)
-        return state, Estimate(state, readings, link, turns.result(), turns)
+        return state, Estimate(state, readings, link, turns.result(), turns, parents)
 
     def _check(self, state: State, readings: Sequence[Reading]) -> tuple[State, list[Part]]:
         """The state with a channel for each reading's sensor, and the readings as checked."""
@@ -232,7 +317,7 @@ class KalmanSAC:
         for reading in readings:
             sensor, channel = reading.sensor, state.channels.get(reading.sensor.name)
             detects = sensor.name not in channelled
-            known = channel is not None and (channel.sensor is sensor or channel.sensor == sensor)
+            known = channel is not None and (channel.given is sensor or channel.given == sensor)
             if not (known and channel and channel.detects == detects):
                 state = enrol(state, sensor, detects, self._motion, _names_in_use(readings))
         parts = [state.channels[reading.sensor.name].check(reading) for reading in readings]
@@ -260,7 +345,7 @@ class KalmanSAC:
         state = follow(state, t, move, rows, result, keys)  # while the angles still fit the rows
         if state.periods is not None:
             angles.rewind(result, state.periods)
-            if result.findings.jumped:
+            if result.findings.jumped and state.sums is None:
                 memory = angles.doubt_after_jump(
                     result.memory, self._motion, parts[0].channel.names
                 )
@@ -292,7 +377,12 @@ class KalmanSAC:
 
 def batches(messages: Iterable[Message]) -> Iterable[tuple[Message, ...]]:
     """The messages in order of time, those of one time together."""
-    return (tuple(batch) for _, batch in itertools.groupby(sorted(messages, key=_time), _time))
+    ordered = sorted(messages, key=_time)
+    if any(type(m) is Control and m.times is not None for m in ordered):  # readings cut blocks
+        ends = np.array([m.t for m in ordered if isinstance(m, Reading)])
+        cut = (m.split(ends) if isinstance(m, Control) else [m] for m in ordered)
+        ordered = sorted(itertools.chain(*cut), key=_time)
+    return (tuple(batch) for _, batch in itertools.groupby(ordered, _time))
 
 
 def _names_in_use(readings: Sequence[Reading]) -> set[str]:

@@ -23,15 +23,15 @@ class Turns(NamedTuple):
     def trace(self, k: int) -> tuple[Mask, int]:
         """The verdicts of the last stage's component `k`, and its ancestor before the step.
 
-        That is -1 if it has jumped since.
+        That is -1 if it has jumped since, or SHIFTED.
         """
-        inliers, jumped = np.zeros(len(self.slots), bool), False
+        inliers, jumped = np.zeros(len(self.slots), bool), 0
         for result, slot in reversed(self.stages):
             memory = unpack(result.memory)
             inliers[self.slots == slot] = memory["inliers"][k]
             origin = int(memory["components"]["origin"][k])
-            k, jumped = max(origin, 0), jumped or origin < 0  # a jump starts from the leader
-        return inliers, -1 if jumped else k
+            k, jumped = max(origin, 0), jumped or min(origin, 0)  # a jump starts from the leader
+        return inliers, jumped or k
 
     def result(self) -> Result:
         last, each = self.stages[-1].result, [stage.result.findings for stage in self.stages]

@@ -7,8 +7,8 @@ import functools
 import numpy as np
 
 from kalmansac.filter.tracker import KalmanSAC
-from kalmansac.motion import RandomWalk
-from kalmansac.sensors import Range
+from kalmansac.motion import Inertial, RandomWalk
+from kalmansac.sensors import Position, Range
 
 
 @functools.cache
@@ -18,6 +18,9 @@ def precompile() -> None:
     anchors = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 8.0], [6.0, 8.0]])
     log = [Range(0.1).reading(t, [5, 5, 5, 9], anchors=anchors) for t in (0.0, 1.0)]
     KalmanSAC(RandomWalk(2, 1.0)).run(log)
+    kf, still = KalmanSAC(imu := Inertial()), [0.0, 0.0, 9.8, 0.0, 0.0, 0.0]
+    kf.step(imu.control(0.0, still), Position(1.0, offset=[1, 0, 0]).reading(0.0, [0, 0, 0]))
+    kf.step(imu.control([0.1, 0.2], [still] * 2))
 
 
 def is_compiled() -> bool:

@@ -54,6 +54,10 @@ def numbers(text: pd.Series, decimal: str | None) -> tuple[Floats, Mask]:
             decimal = "."  # one slip costs its row
         elif points.sum() == 1 < commas.sum() and not (points & commas).any():
             tidy = tidy.mask(points, "?")
+        elif tidy[commas].str.fullmatch(r"-?\d{1,3}(,\d{3})+\.\d+").all():
+            return numbers(text, ".")
+        elif tidy[points].str.fullmatch(r"-?\d{1,3}(\.\d{3})+,\d+").all() and points.any():
+            return numbers(text, ",")
         elif points.any():
             raise complaint(text, commas, "has a comma, in a column with points: pass --decimal")
         elif tidy[commas].str.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+").all():
@@ -69,7 +73,7 @@ def _cast(text: pd.Series) -> Floats:
 
 def typed(text: pd.Series, exact: bool = False) -> pd.Series:
     """As numbers, if that merges no labels; or if `exact`, changes none. 007 is a label."""
-    if text.dtype != "string" or text.str.match(r"0\d").any():
+    if text.dtype != "string" or text.str.match(r"0\d|\d{20}").any():
         return text
     cells = pa.array(text.mask(is_blank(text)).array)
     for kind in pa.int64(), pa.float64():

@@ -12,6 +12,7 @@ from kalmansac.io import accuracy
 from kalmansac.io.log import Log
 from kalmansac.io.names import LENGTH, units_of
 from kalmansac.io.table import Table
+from kalmansac.motion.inertial import ATTITUDE
 from kalmansac.sensors import Sensor
 
 _SATELLITE = ("sat_x", "sat_y", "sat_z")
@@ -22,6 +23,10 @@ COLUMNS: dict[type, tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] = {
     sensors.Position: (("x", "y?", "z?"), {}),
     sensors.Velocity: (("vx", "vy?", "vz?"), {}),
     sensors.Heading: (("heading",), {}),
+    sensors.Speed: (("speed",), {}),
+    sensors.Magnetometer: (("mx", "my", "mz"), {}),
+    sensors.Attitude: (ATTITUDE, {}),
+    sensors.Pose: ((*"xyz", *ATTITUDE), {}),
     sensors.Linear: (("value", "value2?", "value3?"), {}),
     sensors.Range: (("range",), {"anchors": ("anchor_x", "anchor_y", "anchor_z?")}),
     sensors.Bearing: (("bearing",), {"landmarks": _LANDMARK}),
@@ -33,7 +38,10 @@ COLUMNS: dict[type, tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] = {
         {"satellites": _SATELLITE, "velocities": ("sat_vx", "sat_vy", "sat_vz"), "cn0": ("cn0?",)},
     ),
 }
-CONTROLS: dict[type, tuple[str, ...]] = {motion.Wheeled: ("speed", "yaw_rate")}
+CONTROLS: dict[type, tuple[str, ...]] = {
+    motion.Wheeled: ("speed", "yaw_rate"),
+    motion.Inertial: ("ax", "ay", "az", "gx", "gy", "gz"),
+}
 _FIX = ("latitude", "longitude", "height?")
 _CHANNELS = ("anchor", "anchor_id", "landmark", "landmark_id", "sat", "satellite", "prn", "svid")
 _HEMISPHERES = ("north_south", "S"), ("east_west", "W")
@@ -45,7 +53,8 @@ def column_names(kind: type) -> set[str]:
         return set(CONTROLS[kind])
     if kind not in COLUMNS:
         raise ValueError(
-            f"kind must be a built-in class of sensor, such as Range, or Wheeled, got {kind!r}"
+            "kind must be a built-in class of sensor, such as Range, or else Wheeled or Inertial, "
+            f"got {kind!r}"
         )
     own, arguments = COLUMNS[kind]
     more = [*_FIX, "value"] if kind is sensors.Position else ["system"] * ("cn0" in arguments)
@@ -127,21 +136,23 @@ def _check_units(table: Table, names: Sequence[str]) -> None:
 def _fixes(table: Table) -> Floats:
     z = _columns(table, _FIX)
     z[(z[:, :2] == 0).all(axis=1)] = np.nan  # what receivers write when they have no fix
-    signs = [
-        table.text(name).str.upper().str.startswith(letter).to_numpy(bool)
-        for name, letter in _HEMISPHERES
-        if name in table and table.text(name).str.fullmatch(r"(?i)[NSEW]([a-z]{3,4})?").any()
-    ]
-    if len(signs) == 2:
-        known = np.abs(z[np.isfinite(z[:, :2]).all(axis=1), :2])
-        if np.sum((known > [90, 360]).any(axis=1)) > len(known) / 2 and (known % 100 < 60).all():
-            z[:, :2] = z[:, :2] // 100 + z[:, :2] % 100 / 60  # as NMEA has them: ddmm.mmm
-        z[:, :2] = np.where(np.transpose(signs), -np.abs(z[:, :2]), z[:, :2])
+    sides = [(a, name, letter) for a, (name, letter) in enumerate(_HEMISPHERES) if name in table]
+    known = np.abs(z[np.isfinite(z[:, :2]).all(axis=1), :2])
+    if (
+        sides
+        and (known > [90, 360]).any(axis=1).sum() > len(known) / 2
+        and (known % 100 < 60).all()
+    ):
+        z[:, :2] = z[:, :2] // 100 + z[:, :2] % 100 / 60  # as NMEA has them: ddmm.mmm
+    for a, name, letter in sides:
+        negative = table.text(name).str.upper().str.startswith(letter).to_numpy(bool)
+        z[negative, a] = -np.abs(z[negative, a])
     absent = (z[:, 0] == 91) | (z[:, 1] == 181) & ~(np.abs(z[:, 0]) <= 90)  # as AIS says it
     table.skip(table.text("latitude"), absent, "means that there is no fix", usual=True)
     for name, values, limit in ("latitude", z[:, 0], 90), ("longitude", z[:, 1], 360):
         wild = (np.abs(values) > limit) & ~absent
-        table.skip(table.text(name), wild, f"is not between -{limit} and {limit} degrees")
+        hint = f"; if it counts 1e-7 of one, call it {name}_e7" * bool((abs(values) > 1e5).any())
+        table.skip(table.text(name), wild, f"is not between -{limit} and {limit} degrees{hint}")
     return z
 
 

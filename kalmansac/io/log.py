@@ -18,6 +18,7 @@ from kalmansac.io.frames import Frame, Map, stacked
 from kalmansac.io.names import DEGREE
 from kalmansac.io.table import Table
 from kalmansac.motion import Control, Motion
+from kalmansac.motion.inertial import LARGEST
 from kalmansac.sensors import Reading, Sensor
 
 # The map's origin comes from this many fixes at the start, so later ones cannot change it.
@@ -41,6 +42,7 @@ class Log:
     std: Floats | None = None  # (rows, d), where rows state their own; NaN for those that do not
     ids: NDArray[Any] | None = None  # of each row's anchor, landmark or satellite
     fixes: Floats | None = None  # the first rows of z, before it was put in the frame
+    delay: float = 0.0  # that has been taken from `t`
 
     @property
     def starts(self) -> Ints:
@@ -75,9 +77,19 @@ class Log:
         clock = self.times_at
         return [tuple.__new__(Reading, (*reading[:-1], clock)) for reading in made]
 
-    def controls(self, motion: Motion) -> list[Control]:
-        """One for each whole row of a log of odometry."""
-        whole = np.isfinite(self.z).all(axis=1)
+    def controls(self, motion: Motion, ends: Floats | None = None) -> list[Control]:
+        """One for each whole row; or for an IMU, blocks that `end` at these times."""
+        whole, imu = np.isfinite(self.z).all(axis=1), motion.imu
+        if imu:
+            whole &= (np.abs(self.z) < LARGEST).all(axis=1)
+            for name, unit in ("ax", imu.accel_unit), ("gx", imu.gyro_unit):
+                if unit in ("g", "deg/s") and self.table.column(name).size:
+                    given = self.table.text(name).name
+                    raise self.table.error(
+                        f"{given!r} has its own unit: leave {unit!r} out of the motion"
+                    )
+            if ends is not None and whole.any():
+                return imu.control(self.t[whole], self.z[whole]).split(ends)
         return list(map(motion.control, self.t[whole].tolist(), self.z[whole]))
 
     def deviations(self, sensor: Sensor) -> Floats | None:
@@ -91,8 +103,8 @@ class Log:
 
     def times_at(self, t: Floats) -> Any:
         """These seconds as the log gives its times: timestamps, durations, or counts of a unit."""
-        near = np.searchsorted(self.t, t).clip(max=len(self.t) - 1)
-        stamps, later = self.table.stamps.array[self.order[near]], t - self.t[near]
+        near = np.searchsorted(self.t, t - self.delay).clip(max=len(self.t) - 1)
+        stamps, later = self.table.stamps.array[self.order[near]], t - self.t[near] - self.delay
         if not later.any():
             return stamps
         if stamps.dtype.kind in "mM":

@@ -12,9 +12,9 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from kalmansac.io import accuracy, gpsd
-from kalmansac.io.names import LABELS, LENGTH, OBJECTS, Column, Header, degrees
+from kalmansac.io.names import LENGTH, OBJECTS, Column, Header, degrees, labels_among
 from kalmansac.io.nmea import Receiver
-from kalmansac.io.times import Clock
+from kalmansac.io.times import UNZONED, Clock, zone_in
 
 MOST_BYTES = 2**16
 _NUMBERS = [*"xyz", "latitude", "longitude", "height", "range", "anchor_x", "anchor_y", "anchor_z"]
@@ -73,12 +73,22 @@ class Decoder:
         written = named["time"]
         try:
             time = written.strip() if isinstance(written, str) else _number("time", written)
+            if isinstance(time, str):
+                time = (
+                    f"{named['date']} {time}"
+                    if "date" in named and re.match(r"\d+:", time)
+                    else time
+                )
+                zone = zone_in(list(fields)[columns["time"].position])
+                time = f"{time} {zone}" if zone and re.match(UNZONED, time) else time
             return Row(self._clock.seconds(time, columns["time"].size), written, key, values)
         except ValueError as error:
             raise ValueError(f"the time {str(written)[:40]!r} cannot be read: {error}") from None
 
     def _check_one_object(self, named: dict[str, Any]) -> None:
-        for name in named.keys() & (OBJECTS if "range" in named else [*OBJECTS, *LABELS]):
+        for name in named.keys() & (
+            OBJECTS if "range" in named else [*OBJECTS, *labels_among(named)]
+        ):
             seen, advice = self._seen.setdefault(name, [named[name]]), f"pass --by {name}"
             if named[name] == seen[-1] or len(seen) > _FEW_LABELS:
                 continue
@@ -95,7 +105,7 @@ def _columns(names: tuple[str, ...], by: str | None) -> dict[str, Column]:
     """The fields that mean something, by their usual names."""
     header = Header(names)
     found = {name: header.find(name) for name in ("time", *_NUMBERS, *[by] * bool(by)) if name}
-    for name in *OBJECTS, *LABELS, *_HEMISPHERES, *accuracy.NAMES, "value":
+    for name in *OBJECTS, *labels_among(names), *_HEMISPHERES, *accuracy.NAMES, "value", "date":
         with contextlib.suppress(ValueError):
             units = accuracy.OF_FIXES if found["latitude"] else LENGTH
             found.setdefault(name, header.find(name, units))

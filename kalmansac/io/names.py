@@ -18,13 +18,13 @@ def _units(**spellings: float) -> dict[str, float]:
 DEGREE = 111_000.0  # metres
 _RADIAN, _G = 180 / math.pi, 9.80665
 TIME = _units(
-    s_sec_secs_seconds=1.0,
-    ms_msec_millis_milliseconds_inms_bootms=1e-3,
-    us_usec_micros_microseconds=1e-6,
-    ns_nsec_nanos_nanoseconds=1e-9,
-    min_minutes=60.0,
-    h_hours=3600.0,
-    days=86_400.0,
+    s_sec_secs_second_seconds=1.0,
+    ms_msec_millis_millisecond_milliseconds_inms_bootms=1e-3,
+    us_usec_micros_microsecond_microseconds=1e-6,
+    ns_nsec_nanos_nanosecond_nanoseconds=1e-9,
+    min_mins_minute_minutes=60.0,
+    h_hr_hrs_hour_hours=3600.0,
+    day_days=86_400.0,
 )
 LENGTH = _units(
     m_meter_meters_metre_metres=1.0,
@@ -46,40 +46,54 @@ _QUANTITIES = (
     ("latitude|longitude", _LATITUDE),
     ("height|geoid|range|pseudorange", LENGTH),
     ("((anchor|landmark|sat)_)?[xyz]", _PLACE),
-    ("heading|bearing|azimuth", _ANGLE),
+    ("heading|bearing|azimuth|roll|pitch", _ANGLE),
     ("(sat_)?v[xyz]|speed|left|right|range_rate", _SPEED),
     ("yaw_rate|g[xyz]", _RATE),
     ("a[xyz]", _ACCELERATION),
+    ("m[xyz]", _units(ut_nt_gauss_mgauss=1.0)),  # whichever the field is given in
     ("cn0", _units(dbhz=1.0)),
 )
 
+
+def _sides(letters: str, axes: str) -> str:
+    tails = letters, "dir", "direction", "hem", "hemi", "hemisphere", "ref"
+    return " ".join([letters, f"{letters}indicator", *(a + t for a in axes.split() for t in tails)])
+
+
 _SYNONYMS = {
-    "time": "t timestamp datetime seconds stamp ts unixtime utctime utc epoch basedatetime "
-    "elapsed elapsedtime tow gpst date",
+    "time": "timestamp datetime unixtime utctime basedatetime localtime timeofday t seconds stamp "
+    "ts utc epoch elapsed elapsedtime tow gpst date",
+    "date": "utcdate",
     "latitude": "lat",
     "longitude": "lon lng long",
     "height": "altitude alt elevation ele",
     "range": "distance",
-    "north_south": "ns nsindicator latdir lathem latituderef latitudehemisphere",
-    "east_west": "ew ewindicator londir lonhem longituderef longitudehemisphere",
+    **{
+        f"a{a}": f"acc{a} accel{a} acceleration{a} accelerometer{a} linearacceleration{a}"
+        for a in "xyz"
+    },
+    **{f"g{a}": f"gyro{a} gyr{a} gyroscope{a} w{a} angularvelocity{a}" for a in "xyz"},
+    **{f"m{a}": f"mag{a} magnetometer{a} magneticfield{a}" for a in "xyz"},
+    "north_south": _sides("ns", "lat latitude"),
+    "east_west": _sides("ew", "lon lng long longitude"),
 }
 _PREFIXED = ("time", "latitude", "longitude", "height", "x", "y", "z")
 _PREFIXES = ("gps", "gnss", "pos", "position", "location", "field")
 _ASIDE = re.compile(r"a?msl|hae|wgs84|decimal|north|east|local|(utc|gmt)\d*")  # these are no units
 
-#: Columns that tell targets apart; and those that may, or may number rows or anchors instead.
+#: Columns that tell targets apart.
 OBJECTS = [
     *(name + tail for name in ("vehicle", "tag", "robot", "object") for tail in ("", "_id")),
     *("mmsi", "icao24"),
 ]
-LABELS = [
-    *(
-        name + tail
-        for name in ("device", "track", "target", "unit", "user", "trip", "car", "drone", "asset")
-        for tail in ("_id", "")
-    ),
-    *("id", "name", "imei", "callsign"),
-]
+_LABEL = re.compile(
+    r"\w*(id|name|no|number|serial|imei|callsign)|device|track|target|unit|user|trip|car|drone|asset"
+)
+
+
+def labels_among(names: Iterable[str]) -> list[str]:
+    """Those that may tell targets apart too, or may number rows or anchors instead."""
+    return [name for name in names if _LABEL.fullmatch(plain(name)) and plain(name) != "geoid"]
 
 
 @functools.lru_cache(4096)

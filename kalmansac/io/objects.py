@@ -12,12 +12,14 @@ from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
 from kalmansac.io.kinds import CONTROLS, blank_false_heights, read_rows
 from kalmansac.io.log import Log
-from kalmansac.io.names import DEGREE, LABELS, OBJECTS
+from kalmansac.io.names import DEGREE, OBJECTS, labels_among, plain
 from kalmansac.io.table import Table
 from kalmansac.io.timing import goes_back, usual_step
+from kalmansac.sensors import Position
 
 _MOST_OBJECTS = 10_000
 _SAMPLE = 50_000  # rows that are enough to judge a log by
+_REREAD = 16  # rows, after which a held height counts again
 _ROUGHER = 5.0  # than its parts, for a path that is not one object's
 _FASTEST, _SLOWEST = 2e4, 0.1  # m/s: beyond an orbit; and a walk, if milliseconds pass for seconds
 
@@ -38,18 +40,20 @@ def read_objects(table: Table, kind: type, by: str | None) -> dict[str, Log]:
     """
     whole = read_rows(table, kind)
     if kind in CONTROLS and not by:
-        return {"": whole}
+        return {"": as_one_run(whole)}
     if by is None and (name := _label_of_objects(whole)):
         raise table.error(
             f"column {table.text(name).name!r} has {table.text(name).nunique()} values: pass --by "
             f'{name} to track them apart, or --by "" if they are one target'
         )
     logs, twice = _split(whole, by) if by else {"": whole}, _logged_twice(whole)
+    logs = {key: as_one_run(log) for key, log in logs.items()}
     for log in logs.values():
-        _check_one_run(log)
         log.z[_copies(log, twice[log.order])] = np.nan
         if log.geodetic and log.z.shape[1] > 2:
             blank_false_heights(log)
+        if kind is Position and log.z.shape[1] > 2:
+            log.z[_held_heights(log.z[:, 2]), 2] = np.nan
     if whole.geodetic and table.timing.bare:
         _check_speed(max(logs.values(), key=lambda log: len(log.t)).take(slice(_SAMPLE)))
     return logs
@@ -69,31 +73,55 @@ def _split(whole: Log, by: str) -> dict[str, Log]:
 
 def _label_of_objects(log: Log) -> str | None:
     """The column that tells several apart, if one does."""
-    for name in (name for name in (*OBJECTS, *LABELS) if name in log.table):
+    for name in (name for name in (*OBJECTS, *labels_among(log.table.cells)) if name in log.table):
+        if sum(plain(other) == plain(name) for other in log.table.cells) > 1:
+            continue
         codes, values = pd.factorize(log.table.text(name))
         if (values != "").sum() > 1 and (name in OBJECTS or _are_apart(log, codes[log.order])):
             return name
     return None
 
 
-def _check_one_run(log: Log) -> None:
+def as_one_run(log: Log) -> Log:
     """Rows may be in any order, so times that go back are an error only if the places disagree."""
     if "unordered" in log.table.forms or (log.order[1:] > log.order[:-1]).all():
-        return
+        return log
     rows, runs = np.argsort(log.order), np.zeros(len(log.t), np.int64)
-    runs[rows[1:]] = np.cumsum(back := goes_back(log.t[rows]))
-    if 0 < back.sum() <= len(rows) / 10 and _are_apart(log, runs):
+    written = log.take(rows)
+    runs[rows[1:]] = np.cumsum(back := goes_back(written.t))
+    if "restarts" in log.table.forms:
+        pauses = (usual_step(written.t) - np.diff(written.t)) * back
+        written = written.but(t=written.t + np.append(0.0, np.cumsum(pauses)))
+        return written.take(np.argsort(written.t, kind="stable"))
+    if 0 < back.sum() <= len(rows) / 10 and (
+        _are_apart(log, runs) or _joins_better(written, back, log, runs)
+    ):
         raise log.table.complaint(
             log.table.times,
-            np.arange(len(log.table.cells)) == log.order[rows[back.argmax() + 1]],
+            np.arange(len(log.table.cells)) == written.order[back.argmax() + 1],
             "goes back in time, to where the rows above have the target elsewhere: pass --times "
             "restarts if the logger began again, --by for another target, or --times unordered",
         )
+    return log
+
+
+def _joins_better(written: Log, back: Mask, log: Log, runs: Ints) -> bool:
+    """Whether runs that do not overlap meet far more closely as `written` than in order of time."""
+    joints = np.flatnonzero(np.diff(runs))
+    if log.arguments or len(joints) != back.sum() or np.bincount(runs).min() < 5:
+        return False
+    sorted_steps, steps = (
+        np.abs(np.diff(own.z[:, :2], axis=0)).sum(axis=1) for own in (log, written)
+    )
+    usual = np.median(np.nan_to_num(steps))
+    return bool(sorted_steps[joints].sum() > _ROUGHER * (steps[back].sum() + usual))
 
 
 def _are_apart(log: Log, labels: Ints) -> bool:
     """Whether the rows of each label make a much smoother path than all do together."""
     log, labels = log.take(slice(_SAMPLE)), labels[:_SAMPLE]
+    if np.count_nonzero(np.diff(labels)) < 2 * len(np.unique(labels)):
+        return False  # they follow one another
     places: Any = log.arguments.get("anchors", log.arguments.get("landmarks", log.z[:, :0]))
     named = places @ np.sqrt([2, 3, 5][: places.shape[1]]) if log.ids is None else log.ids
     channels = pd.factorize(named)[0]
@@ -166,6 +194,13 @@ def _copies(log: Log, twice: Mask) -> Any:
     held = (pace > 1.5 * np.diff(t, prepend=np.nan)) & (t - t[changes][last] < 1.5 * pace)
     twice[rows] = ~moved & held
     return twice
+
+
+def _held_heights(height: Floats) -> Mask:
+    """A height that is filled in or held would vouch for every fix, so few repeats count."""
+    rows = np.arange(len(height))
+    repeats = rows - np.maximum.accumulate(rows * (height != np.append(np.nan, height[:-1])))
+    return (repeats > 2) & (repeats % _REREAD > 0)
 
 
 def _recent(values: Any, blank: Any) -> Any:

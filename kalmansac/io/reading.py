@@ -24,9 +24,10 @@ def read(
 ) -> Any:
     """A DataFrame, or a file in any format that the command reads, as a log.
 
-    `kind` is a class of sensor, or `motion.Wheeled` for odometry; without it, the columns decide.
+    `kind` is a class of sensor, or `motion.Wheeled` or `motion.Inertial` for their controls;
+    without it, the columns decide.
     `log.readings(sensor)` are its readings in order of time, with latitude and longitude as metres
-    east and north, and `log.controls(motion)` its odometry. `log.describe(track)` is a table of
+    east and north, and `log.controls(motion)` its controls. `log.describe(track)` is a table of
     their track in the log's own terms. The keywords settle an ambiguous file, as the command's
     options do. With `by`, the result is a dict of logs, one for each value of that column.
     """

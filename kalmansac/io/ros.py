@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from operator import attrgetter
 from typing import Any
 
@@ -13,8 +14,13 @@ _POINTS = {
     "geometry_msgs/msg/PoseWithCovarianceStamped": attrgetter("pose.pose.position"),
     "nav_msgs/msg/Odometry": attrgetter("pose.pose.position"),
 }
-POSITIONS = (_FIX, *_POINTS)
+IMU = "sensor_msgs/msg/Imu"
 _NO_FIX = -1  # a status; -2, for unknown, is what a driver leaves that never sets it
+
+
+def kinds_with(columns: Collection[str]) -> tuple[str, ...]:
+    """The types of message that give a log of these columns."""
+    return (IMU,) if "ax" in columns else (_FIX, *_POINTS)
 
 
 def stamp_of(message: Any) -> int:
@@ -24,6 +30,14 @@ def stamp_of(message: Any) -> int:
 
 def fields_of(message: Any, kind: str) -> dict[str, float]:
     """Empty if it says that it has no reading."""
+    if kind == IMU:
+        if -1 in (
+            message.linear_acceleration_covariance[0],
+            message.angular_velocity_covariance[0],
+        ):
+            return {}
+        vectors = {"a": message.linear_acceleration, "g": message.angular_velocity}
+        return {name + a: getattr(vector, a) for name, vector in vectors.items() for a in "xyz"}
     if kind in _POINTS:
         point = _POINTS[kind](message)
         covariance = getattr(getattr(message, "pose", None), "covariance", ())

@@ -7,6 +7,7 @@ import logging
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import pandas as pd
 
 from kalmansac._arrays import Floats, Mask
 from kalmansac.io import cells, formats, times, timing
+from kalmansac.io.formats.columnar import flat
 from kalmansac.io.formats.sheet import too_many
 from kalmansac.io.names import Column, Header, Units, degrees
 
@@ -136,8 +138,16 @@ class Table:
     def timing(self) -> timing.Times:
         text, stated = self.times, self.column("time").size
         forms = (*self.forms, *["hhmmss"] * ("hhmmss" in str(text.name).lower()))
-        if zone := re.search(r"(UTC|GMT) ?[-+]\d[\d:]*", str(text.name)):
-            text = text.mask(text.str.match(r".{8,}:\d\d([.,]\d+)?$"), text + " " + zone[0])
+        if zone := times.zone_in(str(text.name)):
+            text = text.mask(text.str.match(times.UNZONED), text + " " + zone)
+        days = "date" in self and self.column("date") == self.column("time")
+        if (
+            days
+            and not self.is_renamed("time")
+            and 2 * text.nunique() < len(text)
+            and not text.str.contains(":").any()
+        ):
+            raise self.error(f"column {text.name!r} holds only days: pass --column time=NAME")
         with self._blamed():
             found = timing.read(text, stated, forms, self._dialect.decimal)
         self.skip(text, found.bad, found.problem)
@@ -147,21 +157,25 @@ class Table:
     @cached_property
     def stamps(self) -> Any:
         """The times in the terms that they came in: numbers, timestamps or durations."""
-        found, name = self.timing, self.cells.columns[self.column("time").position]
-        if self._frame is not None:
-            own = self._frame.get(
-                name, None if self._frame.index.nlevels > 1 else self._frame.index
-            )
-            if own is not None and own.ndim == 1 and own.dtype.kind in "iufmM":
-                return pd.Series(own.array)
+        found, position = self.timing, self.column("time").position
+        if (
+            self._frame is not None
+            and (own := flat(self._frame).iloc[:, position]).dtype.kind in "iufmM"
+        ):
+            return pd.Series(own.array)
         if found.unit:
             counts = cells.typed(self.times).reset_index(drop=True)
             return counts if counts.dtype.kind in "iuf" else pd.Series(self.written("time"))
         micros = pd.Series(np.round(found.seconds * 1e6))
         if not found.dated:
             return pd.to_timedelta(micros, unit="us")
-        zoned = self.times.str.contains(r":\d\d.*(?:Z|[-+]\d|UTC|GMT)").any()
-        return pd.to_datetime(micros, unit="us", utc=bool(zoned))
+        zone: Any
+        first, zone = self.times.iloc[np.isfinite(found.seconds).argmax()], None
+        if re.search(r":\d\d.*(Z|[-+]\d|[A-Z]{3})", first) or times.zone_in(str(self.times.name)):
+            zone = UTC
+            with contextlib.suppress(ValueError):
+                zone = datetime.fromisoformat(first).tzinfo or UTC
+        return pd.to_datetime(micros, unit="us", utc=True).dt.tz_convert(zone)
 
     @contextlib.contextmanager
     def _blamed(self) -> Iterator[None]:

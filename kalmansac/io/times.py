@@ -21,13 +21,15 @@ UNIX = 1e9  # a smaller count of seconds is not a date
 SHEET_EPOCH = 25_569  # a spreadsheet's day number for 1970
 
 CLOCK = re.compile(
-    r"(?<![\d:])(\d{1,3}):([0-5]\d)(?::((?:[0-5]\d|60)(?:[.,]\d+)?))?(?!\d)(?: ?([AP])\.?M\b\.?)?",
+    r"(?<![\d:])(\d{1,3}):([0-5]\d)(?::((?:[0-5]\d|60)(?:[.,:]\d+)?))?(?!\d)(?: ?([AP])\.?M\b\.?)?",
     re.IGNORECASE,
 )
 DAY_AND_MONTH = re.compile(r"^(\d\d?)([-./]) ?(\d\d?)[-./] ?\d\d")
 COMPACT = re.compile(r"(19|20)\d{6}T?\d{6}(\.\d*)?Z?")  # as 20240501120010
 _ZONES = {"WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9}
 _ZONES |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_ZONES |= {"MSK": 3, "HKT": 8, "SGT": 8, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+UNZONED = r".{8,}:\d\d([.,]\d+)?$"  # a date and time
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -36,6 +38,13 @@ def forms_of(text: str | None) -> tuple[str, ...]:
     if not set(forms) <= set(FORMS):
         raise ValueError(f"times must be one or more of {', '.join(FORMS)}, got {text!r}")
     return forms
+
+
+@functools.lru_cache(256)
+def zone_in(name: str) -> str:
+    """That which a column's name gives, if any."""
+    found = re.search(rf"(UTC|GMT) ?[-+]\d[\d:]*|\b({'|'.join(_ZONES)})\b", name)
+    return found[0] if found else ""
 
 
 def is_count(text: str) -> bool:
@@ -62,6 +71,7 @@ def moment(text: str, day_first: bool) -> float:
             return then.timestamp() if then.tzinfo else (then - _EPOCH).total_seconds()
     except (ValueError, OverflowError):
         pass
+    text = re.sub(r"(?<=\d\d[ T_])(\d\d?)[-.](\d\d)[-.](\d\d)(?!\d)", r"\1:\2:\3", text[:81])
     found = CLOCK.search(text)
     date, zone = (text[: found.start()], text[found.end() :]) if found else (text, "")
     if len(text) > 80 or math.isnan(midnight := _midnight(date, zone, day_first)):
@@ -71,7 +81,11 @@ def moment(text: str, day_first: bool) -> float:
 
 def _since_midnight(clock: re.Match[str]) -> float:
     hours = int(clock[1]) % 12 + 12 * (clock[4] in "Pp") if clock[4] else int(clock[1])
-    return HOUR * hours + 60 * int(clock[2]) + float((clock[3] or "0").replace(",", "."))
+    return (
+        HOUR * hours
+        + 60 * int(clock[2])
+        + float((clock[3] or "0").replace(",", ".").replace(":", "."))
+    )
 
 
 @functools.lru_cache(1024)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -44,9 +45,13 @@ def read(
     else:
         found = Times(*_parse(text, times.time_of_day), "is not a time of day like 14:05:09")
     known = np.isfinite(found.seconds)
+    if (typical := np.median(found.seconds[known]) if known.any() else 0.0) >= times.UNIX:
+        wild = np.abs(found.seconds - typical) > typical / 2  # as from a clock that is not yet set
+        if wild.sum() <= max(1, len(wild) / 100) < len(wild) / 5:
+            found.seconds[wild], found.bad[wild], known[wild] = np.nan, True, False
     t = found.seconds[known]
     t = t if found.dated or found.unit else _across_midnights(t)
-    found.seconds[known] = _unwrapped(t, found.unit, "restarts" in forms)
+    found.seconds[known] = _unwrapped(t, found.unit)
     return found
 
 
@@ -109,6 +114,10 @@ def _is_hhmmss(values: Floats, step: float) -> bool:
 
 def _dates(text: pd.Series, forms: Collection[str]) -> Times:
     dates = text.str.slice(0, 8).unique()
+    short = [found for date in dates if (found := re.fullmatch(r"(\d\d\D\d\d\D)\d\d", date))]
+    moves = len({found[1] for found in short}) == 1 < len(short)  # so the last number is the day
+    if moves and text.str.match(r"\d\d\D\d\d\D\d\d[ T]").any() and text.nunique() > 2 * len(short):
+        return _dates(text.mask(text != "", "20" + text), forms)
     day_first = times.day_comes_first(dates, forms)
     seconds, bad = _parse(text, lambda cell: times.moment(cell, bool(day_first)))
     if day_first is not None:
@@ -130,8 +139,8 @@ def _across_midnights(seconds: Floats) -> Floats:
     return seconds + DAY * (seconds < start)
 
 
-def _unwrapped(t: Floats, unit: float | None, restarts: bool) -> Floats:
-    """Carried on across each rollover, and if asked each restart, where the rows are in order."""
+def _unwrapped(t: Floats, unit: float | None) -> Floats:
+    """Carried on across each rollover, where the rows are in order."""
     way = -1 if np.sum(np.diff(t) < 0) > np.sum(np.diff(t) > 0) else 1
     steps = np.diff(t := t[::way])
     if not 0 < np.sum(back := goes_back(t) | (steps < -HOUR / 3)) <= max(len(t) / 10, 1):
@@ -140,8 +149,6 @@ def _unwrapped(t: Floats, unit: float | None, restarts: bool) -> Floats:
     for k in np.flatnonzero(back | (steps > HOUR / 3)).tolist():
         if back[k] and (period := times.rollover(t[k], t[k + 1], step, unit)):
             shifts[k + 1], last = period, k
-        elif back[k]:
-            shifts[k + 1] = (step - steps[k]) * restarts
-        elif k - last < _STRAGGLERS:
+        elif not back[k] and k - last < _STRAGGLERS:
             shifts[k + 1] = -times.rollover(t[k + 1], t[k], step, unit)
     return (t + np.cumsum(shifts))[::way]

@@ -2,6 +2,7 @@
 
 from kalmansac.motion.base import Combined, Control, Motion, Transition
 from kalmansac.motion.custom import Nonlinear
+from kalmansac.motion.inertial import Inertial
 from kalmansac.motion.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
 from kalmansac.motion.linear import Clock, Continuous, Discrete
 from kalmansac.motion.turning import CoordinatedTurn, Wheeled
@@ -15,6 +16,7 @@ __all__ = [
     "Control",
     "CoordinatedTurn",
     "Discrete",
+    "Inertial",
     "Motion",
     "Nonlinear",
     "RandomWalk",

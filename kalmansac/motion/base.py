@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, floats, frozen, shaped, timestamp
+
+if TYPE_CHECKING:
+    from kalmansac.motion.inertial import Inertial
 
 MOST_STATES = 100
 _LARGEST_CONTROL = 1e25
@@ -18,10 +21,20 @@ SCALE_ERROR = 0.1  # the deviation of a state for one, where it has no prior
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Control:
-    """An input to the motion, which holds from `t` until the next one."""
+    """An input to the motion, which holds from `t` until the next one; or an IMU's samples."""
 
     t: float
     u: Floats
+    times: Floats | None = None  #: of each row of a block of samples, which ends at `t`
+
+    def split(self, ends: Floats) -> list[Control]:
+        """A block as several, so that none runs past one of these rising times."""
+        if self.times is None:
+            return [self]
+        ends = ends[slice(*ends.searchsorted([self.times[0], self.t]))]
+        cuts = np.unique([0, *self.times.searchsorted(ends, "right"), len(self.times)]).tolist()
+        spans = map(slice, cuts, cuts[1:])
+        return [Control(float(self.times[s][-1]), self.u[s], self.times[s]) for s in spans]
 
 
 class Transition(NamedTuple):
@@ -67,6 +80,16 @@ class Motion(ABC):
     def jumps(self) -> tuple[str, ...]:
         """The states that a jump forgets, as far as the sensor that sees it reads them."""
         return self.positions or self.states
+
+    @property
+    def rates(self) -> tuple[str, ...]:
+        """The states that may start again from about zero, when the target has been lost."""
+        return self.states
+
+    @property
+    def imu(self) -> Inertial | None:
+        """The part that an IMU drives, if there is one."""
+        return None
 
     @property
     def axes(self) -> tuple[tuple[str, ...], ...]:
@@ -128,6 +151,8 @@ class Combined(Motion):
         states = tuple(name for part in self.parts for name in part.states)
         if repeated := [name for name in states if states.count(name) > 1]:
             raise ValueError(f"two models have a state {repeated[0]!r}: rename one with states=")
+        if any(part.imu for part in self.parts) and any(part.inputs for part in self.parts[1:]):
+            raise ValueError("Inertial comes first in a sum, and the rest may take no controls")
         self._settle(
             parts=tuple(self.parts),
             states=states,
@@ -147,6 +172,17 @@ class Combined(Motion):
     @property
     def jumps(self) -> tuple[str, ...]:
         return tuple(name for part in self.parts for name in part.jumps)
+
+    @property
+    def rates(self) -> tuple[str, ...]:
+        return tuple(name for part in self.parts for name in part.rates)
+
+    @property
+    def imu(self) -> Inertial | None:
+        return self.parts[0].imu
+
+    def control(self, t: Any, u: ArrayLike) -> Control:
+        return self.imu.control(t, u) if self.imu else super().control(t, u)
 
     @property
     def axes(self) -> tuple[tuple[str, ...], ...]:

@@ -1,6 +1,7 @@
 """What a row of readings says about the state."""
 
 from kalmansac.sensors.base import Reading, Sensor
+from kalmansac.sensors.body import Attitude, Magnetometer, Pose, Speed
 from kalmansac.sensors.custom import Nonlinear
 from kalmansac.sensors.direct import Doppler, Heading, Linear, Velocity
 from kalmansac.sensors.gnss import Pseudorange, RangeRate
@@ -8,11 +9,14 @@ from kalmansac.sensors.landmarks import Bearing, Range, RangeBearing
 from kalmansac.sensors.mounted import Position
 
 __all__ = [
+    "Attitude",
     "Bearing",
     "Doppler",
     "Heading",
     "Linear",
+    "Magnetometer",
     "Nonlinear",
+    "Pose",
     "Position",
     "Pseudorange",
     "Range",
@@ -20,5 +24,6 @@ __all__ = [
     "RangeRate",
     "Reading",
     "Sensor",
+    "Speed",
     "Velocity",
 ]

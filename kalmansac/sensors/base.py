@@ -38,7 +38,8 @@ class Sensor(ABC):
     `std` is the deviation of a true reading: one value, or one for each component. `states`
     names the states observed, and `bias` one for each component that is added to its readings.
     `lasting` is the deviation of the part of `std` that persists, for each of a reading's `ids`,
-    and its correlation time; left out, it is learned.
+    and its correlation time; left out, it is learned. `delay` is how long before its stated time
+    each reading was taken, and is subtracted from that time.
     The rows of a `trusted` sensor are never rejected or rescaled. The filter keeps what it learns
     of the sensor under `name`, which by default is made from its kind and settings; give one to
     tell two equal sensors apart.
@@ -50,6 +51,7 @@ class Sensor(ABC):
     states: Sequence[str] | None = None
     bias: Sequence[str] = ()
     lasting: tuple[ArrayLike, float] | None = None
+    delay: float = 0.0
     trusted: bool = False
     name: str = ""
 
@@ -61,6 +63,9 @@ class Sensor(ABC):
 
     #: Whether many of its rows are known to read long, so that the filter need not learn it.
     reads_long: ClassVar[bool] = False
+
+    #: Whether `predict` gets the rows themselves as its context, to compare them in its own way.
+    relative: ClassVar[bool] = False
 
     if TYPE_CHECKING:  # Each kind declares this among its own arguments.
 
@@ -76,6 +81,7 @@ class Sensor(ABC):
                 raise ValueError(f"{flag} must be true or false, got {value!r}")
         if self.lasting is not None:
             self._settle(lasting=_checked_lasting(self.lasting, std))
+        self._settle(delay=timestamp("delay", self.delay))
         self._settle(std=nested(std), bias=state_names(self.bias) if self.bias else ())
         if self.states is not None:
             self._settle(states=state_names(self.states))
@@ -118,7 +124,7 @@ class Sensor(ABC):
         if std is not None and R is not None:
             raise ValueError("give std or R, not both")
         values = (
-            timestamp("t", t),
+            timestamp("t", t) - self.delay,
             self,
             frozen(floats("z", z)),
             None if std is None else frozen(deviations("std", std)),

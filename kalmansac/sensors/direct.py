@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +13,7 @@ from kalmansac._arrays import Floats, finite, frozen, nested
 from kalmansac._calculus import TURN
 from kalmansac.motion import Motion
 from kalmansac.sensors.base import Names, Reading, Sensor, per_row, with_context
-from kalmansac.sensors.mounted import checked_offset
+from kalmansac.sensors.mounted import Carried
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,8 @@ class Linear(Sensor):
 
 
 @dataclass(frozen=True)
-class Velocity(Sensor):
-    """Reads `vx, vy, vz`, as far as the motion has them."""
+class Velocity(Carried):
+    """Reads `vx, vy, vz`, as far as the motion has them. An `offset` needs an IMU."""
 
     std: ArrayLike
 
@@ -113,7 +112,7 @@ class Heading(Sensor):
 
 
 @dataclass(frozen=True)
-class Doppler(Sensor):
+class Doppler(Carried):
     """A radar's own velocity, from the rates at which static returns recede from it.
 
     Moving returns are the outliers. Directions are in the body's frame if the motion has a state
@@ -122,14 +121,9 @@ class Doppler(Sensor):
     """
 
     std: ArrayLike
-    _: KW_ONLY
-    offset: Sequence[float] = ()
 
     curved: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        self._settle(offset=checked_offset(self.offset))
-        super().__post_init__()
+    planar: ClassVar[bool] = True
 
     def reading(self, t: float, z: ArrayLike, *, directions: ArrayLike, **rest: Any) -> Reading:  # type: ignore[override]
         """As `Sensor.reading`. `directions` has each return's azimuth, or a vector towards it."""

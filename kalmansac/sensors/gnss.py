@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike
 from kalmansac._arrays import Floats, finite, frozen, nested, shaped
 from kalmansac.motion import Motion
 from kalmansac.sensors.base import Names, Reading, Sensor, per_row, with_context
+from kalmansac.sensors.mounted import Carried
 
 LIGHT = 299_792_458.0
 _EARTH_RATE = 7.2921151467e-5
@@ -34,7 +35,7 @@ _CELL = 2e6  # metres: a satellite stays in one for minutes, and two seldom shar
 
 
 @dataclass(frozen=True)
-class _Receiver(Sensor):
+class _Receiver(Carried):
     std: ArrayLike
     origin: Sequence[float] | None = None
 

@@ -16,20 +16,31 @@ from kalmansac.sensors.base import Names, Reading, Sensor, positions
 
 
 @dataclass(frozen=True)
-class Mounted(Sensor):
+class Carried(Sensor):
     """`offset` is where the sensor sits: forward, left, and optionally up, from the centre.
 
-    It needs a state named "heading". The states observed are the positions, then that heading.
+    With an IMU, which is the centre, the filter gives the sensor the state at that place.
     """
 
     _: KW_ONLY
     offset: Sequence[float] = ()
 
-    turns: ClassVar[bool] = False  # whether its readings depend on the heading, where there is one
+    planar: ClassVar[bool] = False  # whether it allows for its offset on a plane, with no IMU
 
     def __post_init__(self) -> None:
-        self._settle(offset=checked_offset(self.offset))
+        offset = finite("offset", self.offset)
+        if offset.shape not in ((0,), (2,), (3,)):
+            raise ValueError(f"offset has shape {offset.shape}, expected (2,) or (3,)")
+        self._settle(offset=nested(offset) if offset.any() else ())
         super().__post_init__()
+
+
+@dataclass(frozen=True)
+class Mounted(Carried):
+    """It observes the positions, and with an offset then the state "heading"."""
+
+    planar: ClassVar[bool] = True
+    turns: ClassVar[bool] = False  # whether its readings depend on the heading, where there is one
 
     def observed(self, motion: Motion) -> Names:
         places = positions(self, motion)
@@ -78,13 +89,6 @@ class Mounted(Sensor):
             arm[:, 1] = turned.imag
             arm[:, 2 : len(self.offset)] = self.offset[2:]
         return arm
-
-
-def checked_offset(offset: ArrayLike) -> tuple[float, ...]:
-    values = finite("offset", offset)
-    if values.shape not in ((0,), (2,), (3,)):
-        raise ValueError(f"offset has shape {values.shape}, expected (2,) or (3,)")
-    return nested(values) if values.any() else ()
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,20 @@
 
 from kalmansac.sim import faults
 from kalmansac.sim.estimators import ESTIMATORS
+from kalmansac.sim.flight import fly
 from kalmansac.sim.metrics import evaluate
 from kalmansac.sim.running import run_study
 from kalmansac.sim.scene import Scene
 from kalmansac.sim.world import Rig, inject, simulate
 
-__all__ = ["ESTIMATORS", "Rig", "Scene", "evaluate", "faults", "inject", "run_study", "simulate"]
+__all__ = [
+    "ESTIMATORS",
+    "Rig",
+    "Scene",
+    "evaluate",
+    "faults",
+    "fly",
+    "inject",
+    "run_study",
+    "simulate",
+]

@@ -11,7 +11,8 @@ import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac.filter.kernel.memory import repack
-from kalmansac.filter.kernel.priors import Budget, Priors
+from kalmansac.filter.kernel.priors import Priors
+from kalmansac.filter.state import settings
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Motion
 from kalmansac.sim import rivals
@@ -34,13 +35,13 @@ class Estimator(NamedTuple):
 
 def _ours(**changes: float) -> Estimator:
     """With these priors, or limits of the budget, in place of the defaults."""
-    priors, budget = (
-        tuple(changes.get(name, value) for name, value in kind()._asdict().items())
-        for kind in (Priors, Budget)
-    )
 
     def run(motion: Motion, x0: Floats, P0: Floats, steps: Steps) -> Iterator[Result]:
         kf = KalmanSAC(motion, x0, P0)
+        priors, budget = (
+            tuple(changes.get(name, value) for name, value in usual._asdict().items())
+            for usual in settings(motion, True, None)
+        )
         kf._state = kf._state._replace(
             memory=repack(kf._state.memory, priors=priors, budget=budget)
         )

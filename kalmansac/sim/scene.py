@@ -64,6 +64,7 @@ class Scene:
     def steps(self, records: list[Record]) -> list[tuple[Message, ...]]:
         """The messages of each time. A time with no reading has an empty one."""
         heard, first = {record.reading.t for record in records}, self.records[0]
+        heard |= {control.t for control in self.controls if self.motion.imu}
         silence = first.take(np.arange(0)).reading
         gaps = [silence._replace(t=t) for t in self.times.tolist() if t not in heard]
         readings = [record.reading for record in records]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -49,14 +50,20 @@ class Rig:
         self.context = context
 
     def records(
-        self, motion: Motion, times: Floats, truth: Floats, rng: np.random.Generator
-    ) -> Iterator[Record]:
+        self, motion: Motion, times: Floats, truth: Floats, rng: np.random.Generator,
+        spins: Floats | None = None,
+    ) -> Iterator[Record]:  # fmt: skip
+        """`spins` are the rates of turn of a body in space."""
         channel, blank = Channel(self.sensor, 0, motion), None
-        for t, x in zip(times[:: self.every].tolist(), truth[:: self.every], strict=True):
+        for k in range(0, len(times), self.every):
+            t, x = float(times[k]), truth[k]
             if blank is None or any(map(callable, self.context.values())):
                 given = {key: v(t, x) if callable(v) else v for key, v in self.context.items()}
                 blank = self._blank(channel, given)
                 std = (part := channel.check(blank)).std * self.noise
+            part = part._replace(
+                context=blank.context, spin=np.zeros(3) if spins is None else spins[k]
+            )
             exact = np.broadcast_to(channel.expect(part, x[None])[0], blank.z.shape)
             yield Record(
                 blank._replace(t=t, z=rng.normal(exact, std)),
@@ -99,31 +106,26 @@ def simulate(
         raise ValueError("a scene needs a sensor, two or more steps, and a positive dt")
     if steps * sum(rig.rows or 1 for rig in rigs) > MOST_ROWS:
         raise ValueError(f"a scene holds at most {MOST_ROWS:,} rows")
-    n, seeded = len(motion.states), list(_seeded(faults, seed))
+    n, drawn = len(motion.states), list(seeded(faults, seed))
     times: Floats = np.arange(steps, dtype=np.float64) * float(dt)
     x0 = np.zeros(n) if x0 is None else shaped("x0", finite("x0", x0), (n,))
     root = covariance_root("P0", P0, n)
     inputs: list[Any] = [control(t) if callable(control) else control for t in times]
     controls = [] if control is None else list(map(motion.control, times, inputs))
     shocks: dict[int, Floats] = {}
-    for fault, rng in seeded:
+    for fault, rng in drawn:
         for step, change in fault.changes(motion, times, rng) if isinstance(fault, Shock) else ():
             shocks[step] = shocks.get(step, 0.0) + change
-    rng = _generator(seed, "path")
+    rng = generator(seed, "path")
     truth = [x0 + root @ rng.normal(size=n)]
     for k in range(1, steps):
         u = controls[k - 1].u if controls else np.zeros(motion.inputs)
         move = motion.transition(dt, u, truth[-1][None])
         noise = move.noise[0] @ rng.normal(size=move.noise.shape[2])
         truth.append(move.apply(truth[-1][None])[0] + noise + shocks.get(k, 0.0))
-    records = [
-        record
-        for number, rig in enumerate(rigs)
-        for record in rig.records(motion, times, np.array(truth), _generator(seed, f"rig {number}"))
-    ]
-    records.sort(key=lambda record: record.reading.t)
+    records = observe(motion, rigs, times, np.array(truth), seed)
     scene = Scene(motion, x0, root @ root.T, times, np.array(truth), records, controls, shocks)
-    return _spoil(scene, [(fault, rng) for fault, rng in seeded if isinstance(fault, Fault)])
+    return spoil(scene, [(fault, rng) for fault, rng in drawn if isinstance(fault, Fault)])
 
 
 def inject(
@@ -145,10 +147,22 @@ def inject(
         records.append(Record(reading._replace(z=z), labels, z))
     controls = [message for message in messages if isinstance(message, Control)]
     scene = Scene(motion, track.x[0], 25 * track.P[0], track.t, track.x, records, controls)
-    return _spoil(scene, list(_seeded(faults, seed)))
+    return spoil(scene, list(seeded(faults, seed)))
 
 
-def _spoil(scene: Scene, faults: list[tuple[Any, np.random.Generator]]) -> Scene:
+def observe(
+    motion: Motion, rigs: Sequence[Rig], times: Floats, truth: Floats, seed: int,
+    spins: Floats | None = None,
+) -> list[Record]:  # fmt: skip
+    """Every rig's records, in order of time."""
+    each = (
+        rig.records(motion, times, truth, generator(seed, f"rig {number}"), spins)
+        for number, rig in enumerate(rigs)
+    )
+    return sorted(itertools.chain(*each), key=lambda record: record.reading.t)
+
+
+def spoil(scene: Scene, faults: list[tuple[Any, np.random.Generator]]) -> Scene:
     records, endings = scene.records, list[float]()
     for fault, rng in faults:
         records = fault.spoil(records, scene.times[0], rng)
@@ -156,14 +170,14 @@ def _spoil(scene: Scene, faults: list[tuple[Any, np.random.Generator]]) -> Scene
     return replace(scene, records=records, endings=tuple(sorted(set(endings))))
 
 
-def _seeded(faults: Iterable[Any], seed: int) -> Iterator[tuple[Any, np.random.Generator]]:
+def seeded(faults: Iterable[Any], seed: int) -> Iterator[tuple[Any, np.random.Generator]]:
     seen = Counter[str]()
     for fault in faults:
         if not isinstance(fault, Fault | Shock):
             raise TypeError(f"expected a fault from kalmansac.sim.faults, got {fault!r}")
         seen[kind := type(fault).__name__] += 1
-        yield fault, _generator(seed, f"{kind} {seen[kind]}")
+        yield fault, generator(seed, f"{kind} {seen[kind]}")
 
 
-def _generator(seed: int, purpose: str) -> np.random.Generator:
+def generator(seed: int, purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(purpose.encode())])

@@ -32,6 +32,7 @@ def astream(
     *sources: Any,
     lateness: float = 0.0,
     window: float = 0.0,
+    rewind: float = 0.0,
     rate: float | None = None,
     capacity: int = 1024,
     drop: bool = False,
@@ -49,7 +50,7 @@ def astream(
         raise ValueError(f"capacity must be a positive integer, got {capacity!r}")
     stats = Stats()
     feeds = [Feed(source, capacity, drop, stats) for source in sources]
-    core = engine(kf, Timing(lateness, window, timed=True), len(sources), stats)
+    core = engine(kf, Timing(lateness, window, rewind, timed=True), len(sources), stats)
     return AsyncStream(core, feeds, stats, deque(maxlen=capacity), rate, clock)
 
 

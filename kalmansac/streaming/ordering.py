@@ -9,6 +9,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from kalmansac.filter.tracker import Message
+from kalmansac.motion import Control
 from kalmansac.sensors import Reading
 from kalmansac.streaming.lanes import FAR, Entry, Lane
 from kalmansac.streaming.stats import Stats
@@ -21,6 +22,7 @@ _RESTART, _RESTART_AT_THE_END = 5, 3
 class Timing(NamedTuple):
     lateness: float
     window: float
+    rewind: float
     timed: bool  # whether the driver has a clock, by which waits can end
 
     def checked(self) -> Timing:
@@ -37,11 +39,13 @@ class Order:
         self, timing: Timing, sources: int, start: float | None, stats: Stats, keyed: bool
     ) -> None:
         """If `keyed`, it is one of many, and waits for no source that has not spoken to it."""
-        #: Batches to step. A number says that the clock restarted, and what it now reads.
-        self.due: deque[list[Message] | float] = deque()
+        #: Batches to step, and lone messages to go back for. A number says that the clock
+        #: restarted, and what it now reads.
+        self.due: deque[list[Message] | Message | float] = deque()
         self.newest = -math.inf if start is None else start
         self.newest_arrival = math.inf
         self._lateness, self._stats = timing.lateness, stats
+        self._rewind, self._start = timing.rewind, self.newest
         self._most = _MOST_HELD_BY_A_KEY if keyed else _MOST_HELD
         # Short of the whole, so that rounding never lets in the first of the next round.
         self._window = 0.999 * timing.window
@@ -56,7 +60,10 @@ class Order:
         entry, lane = (message.t, source, next(self._serials), now, message), self._lanes[source]
         if self._leaps:
             self._settle_leaps(message.t, source)
-        if message.t < self._horizon:
+        if max(self._horizon - self._rewind, self._start) <= message.t < self._horizon:
+            lane.advance(message.t)
+            self.due.append(message)
+        elif message.t < self._horizon:
             self._fall_behind(lane, entry)
         elif self._is_leap(lane, message.t, now):
             self._leaps.setdefault(source, []).append(entry)
@@ -89,6 +96,10 @@ class Order:
     def deadline(self) -> float:
         """When the next batch will have waited long enough."""
         return self._held[0][3] + self._patience if self._held else math.inf
+
+    def waiting_controls(self, until: float) -> list[Control]:
+        held = (entry for entry in self._held if entry[0] <= until)
+        return [entry[4] for entry in sorted(held) if isinstance(entry[4], Control)]
 
     def expire(self, now: float) -> None:
         while self.deadline <= now:
@@ -204,7 +215,7 @@ class Order:
         # How long the restart took is unknown, so one gap is assumed.
         start = entries[0][0] - (entries[-1][0] - entries[0][0]) / len(entries)
         self.due.append(start)
-        self.newest = self._horizon = start
+        self.newest = self._horizon = self._start = start
         self._lanes = [Lane(start, awaited=old.awaited, ended=old.ended) for old in self._lanes]
         for entry in entries:
             self._hold(entry)

@@ -16,7 +16,7 @@ class Stats:
 
     received: int = 0
     stepped: int = 0
-    late: int = 0  #: older than `lateness` allows
+    late: int = 0  #: older than `lateness` and `rewind` allow
     dropped: int = 0  #: a wild time, a full buffer or fleet, or still held when the stream closed
     malformed: int = 0  #: not a reading, or one that the filter refused
     restarts: int = 0  #: how many times the sources' clock started again

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import reprlib
@@ -12,6 +13,7 @@ from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
+from kalmansac.streaming.history import History
 from kalmansac.streaming.ordering import Order, Timing
 from kalmansac.streaming.stats import Stats
 
@@ -25,11 +27,16 @@ class Stepper:
         self._kf, self._stats = kf, stats
         self._order = order = Order(timing, sources, kf.t, stats, keyed)
         self.end, self.wants, self.expire = order.end, order.wants, order.expire
+        self._history = History(kf, timing.rewind + timing.lateness) if timing.rewind else None
         self.latest: Estimate | None = None
         self._forecast_until = -math.inf
 
     def push(self, source: int, item: Any, now: float) -> None:
-        if isinstance(item, (Reading, Control)):
+        if type(item) is Control and item.times is not None:  # readings may fall within a block
+            self._stats.received += len(item.times) - 1
+            for t, sample in zip(item.times.tolist(), item.u, strict=True):
+                self._order.push(source, Control(t, sample), now)
+        elif isinstance(item, (Reading, Control)):
             self._order.push(source, item, now)
         else:
             self._stats.skip("malformed", complaint(item, "a reading or a control"))
@@ -46,10 +53,10 @@ class Stepper:
         due = self._order.due
         while due:
             batch = due.popleft()
-            if not isinstance(batch, list):
+            if isinstance(batch, float):
                 self._kf.restart_clock(batch)
                 self._forecast_until = batch
-            elif estimate := self._step(batch):
+            elif estimate := self._step(batch) if type(batch) is list else self._insert(batch):
                 self.latest = estimate
                 return estimate
         return None
@@ -60,9 +67,24 @@ class Stepper:
             return
         t = self._order.newest + max(now - self._order.newest_arrival, 0.0)
         self._forecast_until = max(t, self.latest.t, self._forecast_until)
-        yield self._kf.forecast(self._forecast_until)
+        ahead = copy.copy(self._kf)
+        for control in self._order.waiting_controls(self._forecast_until):
+            with contextlib.suppress(ValueError):  # it is counted when its turn comes
+                ahead.step(control)
+        yield ahead.forecast(self._forecast_until)
+
+    def _insert(self, late: Any) -> Estimate | None:
+        """Step again from the time of a late message. Gives the new estimate of the latest time."""
+        if not self._history or (batches := self._history.go_back(late.t)) is None:
+            self._stats.skip("late", f"{late.t} is from before the steps that are remembered")
+            return None
+        self._stats.stepped -= sum(map(len, batches))
+        first = batches.pop(0) if batches and batches[0][0].t == late.t else []
+        estimates = [self._step(batch) for batch in ([*first, late], *batches)]
+        return next(filter(None, reversed(estimates)), None)
 
     def _step(self, batch: list[Message]) -> Estimate | None:
+        before = self._kf._state
         try:
             estimate = self._kf.step(*batch)
         except ValueError as error:
@@ -73,6 +95,8 @@ class Stepper:
                 self._stats.skip("malformed", f"at time {batch[0].t}, {error}")
             return self._step(sound) if sound else None
         self._stats.stepped += len(batch)
+        if self._history:
+            self._history.note(before, batch)
         return estimate
 
     def _steps_alone(self, message: Message) -> bool:

@@ -17,16 +17,23 @@ _END = object()
 
 
 def stream(
-    kf: KalmanSAC | Fleet, *sources: Iterable[Any], lateness: float = 0.0, window: float = 0.0
+    kf: KalmanSAC | Fleet,
+    *sources: Iterable[Any],
+    lateness: float = 0.0,
+    window: float = 0.0,
+    rewind: float = 0.0,
 ) -> Stream:
     """Step `kf` through the readings and controls of the sources, and yield each estimate.
 
     They are put in order of time if they come less than `lateness` out of it. Those of one time,
-    or within a `window`, are judged together; with neither, each is stepped at once.
+    or within a `window`, are judged together; with neither, each is stepped at once. For one that
+    is up to `rewind` later still, it goes back, steps again, and yields a new latest estimate.
     """
     stats, iterators = Stats(), [iter(source) for source in sources]
     merged = isinstance(kf, Fleet) and len(sources) > 1  # keys cannot say which to read next
-    core = engine(kf, Timing(lateness, window, timed=False), 1 if merged else len(sources), stats)
+    core = engine(
+        kf, Timing(lateness, window, rewind, timed=False), 1 if merged else len(sources), stats
+    )
     inputs = [heapq.merge(*iterators, key=time_of)] if merged else iterators
     return Stream(_drive(core, inputs, iterators, stats), core, stats)
 

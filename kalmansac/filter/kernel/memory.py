@@ -25,6 +25,7 @@ JUMPS = 8  # and a change there makes it another object
 LOCATES = 16  # it is a position that they read
 INFORMS = 32  # it is a position that they sense
 DRIVES = 64  # it moves those that they place, as a velocity does
+SHIFTS = 128  # it is an error that all its rows share for a while, and is what they place
 
 SENSOR = record(
     trusted=int,

@@ -14,6 +14,7 @@ from kalmansac.filter.kernel.gaussian import Belief
 from kalmansac.filter.kernel.ladder import RUNGS
 
 TARGET = -1
+SHIFTED = -2  # the origin of a hypothesis that is the leader's with a new shift
 
 
 def record(**fields: Any) -> np.dtype[Any]:
@@ -28,7 +29,7 @@ COMPONENT = record(
     seen_by=int,  # a ghost's sensor, or TARGET
     object=int,  # a new number for each ghost, and for each place to which the target jumps
     twin=int,  # the ghost that has this hypothesis's rows if it is false, or -1
-    origin=int,  # its ancestor in the last mixture, or -1 if it broke with that
+    origin=int,  # its ancestor in the last mixture, or else SHIFTED, or -1 if it broke with that
     group=int,  # the labelling that it took from the latest reading, or -1
 )
 # What one component believes of one sensor.

@@ -16,7 +16,7 @@ from kalmansac._jit import kernel
 from kalmansac.filter.kernel.memory import PLACES, READS
 from kalmansac.filter.kernel.rows import FAR
 
-_SILENT = 3  # a sensor that has missed this many periods is no witness
+SILENT = 3  # a sensor that has missed this many periods is no witness
 
 
 class Forecast(NamedTuple):
@@ -36,7 +36,7 @@ def is_healthy(mode: Any) -> float:
 
 @kernel
 def is_live(sensor: Any, t: float) -> bool:
-    return t - sensor.heard <= _SILENT * sensor.period
+    return t - sensor.heard <= SILENT * sensor.period
 
 
 @kernel

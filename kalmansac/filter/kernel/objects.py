@@ -17,7 +17,7 @@ from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel.gaussian import log_add
 from kalmansac.filter.kernel.groups import Groups
-from kalmansac.filter.kernel.mixture import TARGET, Mixture, normalise
+from kalmansac.filter.kernel.mixture import SHIFTED, TARGET, Mixture, normalise
 from kalmansac.filter.kernel.scan import Scan
 from kalmansac.filter.kernel.weighing import Children
 
@@ -49,11 +49,12 @@ def associate(
         births[g] = births[g] + np.log(priors.born) if groups.records[g].distinct else -np.inf
     _propagate(ghosts, births)
 
+    shifts = scan.ahead.structure.shifts
     # A ghost, old or new, may be where the target has jumped.
     for c in range(children.size[0]):
-        child, jumps = children.components[c], priors.jumps
+        child, jumps = children.components[c], priors.shifts if shifts else priors.jumps
         if children.changes[c].parent == newborn:
-            child.object, child.origin = first + child.group, -1
+            child.object, child.origin = first + child.group, SHIFTED if shifts else -1
         elif child.seen_by == scan.slot and child.group >= 0:
             jumps = priors.mistaken
         else:

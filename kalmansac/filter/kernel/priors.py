@@ -16,6 +16,14 @@ class Priors(NamedTuple):
     jumps: float = 2e-5  # the target moves to a new place
     mistaken: float = 2e-7  # the target moves to a known ghost
 
+    # With an IMU
+    shifts: float = 1e-3  # the fixes all move to one side
+    shift_lasts: float = 15.0  # seconds
+    shift_stays: float = 0.2  # when that ends, it is the track that follows them
+    misleads: float = 3e-4  # the IMU does, in a second
+    imu_stays_blind: float = 0.7  # in place of `stays_blind`, since the IMU carries the track
+    imu_other_level: float = 2e-3  # and of `other_level`, since it feels every manoeuvre
+
     # The ladder of process noise
     neighbour: float = 5e-3  # the level moves by one rung, either way
     redrawn: float = 0.1  # it is drawn afresh, from the levels that the target has used
@@ -61,9 +69,20 @@ class Priors(NamedTuple):
     reflected_count: float = 50.0  # and its pseudo-count
     favoured: float = 0.4  # the share of outliers from which a row's own log odds count in full
 
+    def beside_imu(self) -> Priors:
+        return self._replace(stays_blind=self.imu_stays_blind, other_level=self.imu_other_level)
+
     def steadfast(self) -> Priors:
         """With no jumps, and no noise that changes at once."""
-        return self._replace(jumps=0.0, mistaken=0.0, neighbour=0.0, redrawn=0.0, noise_changes=0.0)
+        return self._replace(
+            jumps=0.0,
+            mistaken=0.0,
+            shifts=0.0,
+            misleads=0.0,
+            neighbour=0.0,
+            redrawn=0.0,
+            noise_changes=0.0,
+        )
 
 
 class Budget(NamedTuple):

@@ -49,6 +49,8 @@ def reduce(arena: Arena, budget: Any, mixture: Mixture, leader: int, order: Ints
         own, ghost = components[c], components[c].seen_by != TARGET
         if c == leader or not own.weight > -np.inf:  # it is NaN if wild values have overflowed it
             continue
+        full = ghosts >= budget.ghost_components if ghost else targets >= budget.components
+        nearest, least = -1, np.inf
         for k in order[:kept]:
             other = components[k]
             if other.seen_by != own.seen_by or (ghost and other.object != own.object):
@@ -57,14 +59,18 @@ def reduce(arena: Arena, budget: Any, mixture: Mixture, leader: int, order: Ints
             for ladder in range(mixture.levels.shape[1]):
                 level &= mixture.levels[k, ladder] == mixture.levels[c, ladder]
             lead = other.weight - own.weight
-            limit = budget.slight if lead > -(light if level else minor) else budget.alike * level
-            if limit and _gap(mixture, k, c, column) < limit:
-                _merge(mixture, k, c, lead > -minor, column)
+            slight = full or lead > -(light if level else minor)
+            limit = min(budget.slight if slight else budget.alike * level, least)
+            gap = _gap(mixture, k, c, column) if limit else np.inf
+            if gap < limit:
+                nearest, least = k, gap
+            if least < (budget.alike if 2 * kept > budget.components else budget.slight):
                 break
-        else:
-            if ghosts < budget.ghost_components if ghost else targets < budget.components:
-                order[kept], kept = c, kept + 1
-                targets, ghosts = targets + int(not ghost), ghosts + int(ghost)
+        if nearest >= 0:
+            _merge(mixture, nearest, c, components[nearest].weight - own.weight > -minor, column)
+        elif not full:
+            order[kept], kept = c, kept + 1
+            targets, ghosts = targets + int(not ghost), ghosts + int(ghost)
     return kept
 
 

@@ -12,7 +12,7 @@ from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel import ladder
 from kalmansac.filter.kernel.gaussian import Belief, clone
-from kalmansac.filter.kernel.memory import JUMPS, PLACES, READS, SENSES, Memory
+from kalmansac.filter.kernel.memory import JUMPS, PLACES, READS, SENSES, SHIFTS, Memory
 from kalmansac.filter.kernel.mixture import Mixture, belief
 from kalmansac.filter.kernel.modes import babble, find_repeats, find_witnesses, sticking
 from kalmansac.filter.kernel.outliers import Outliers, discount_stale, expect_outliers, thinning
@@ -28,6 +28,7 @@ class Structure(NamedTuple):
     placed: Ints  # those in which a new object may be anywhere
     adapts: Ints  # the ladders that move at this reading
     relocates: bool  # whether a jump in the placed states is to another object
+    shifts: bool  # or is just a shift of the rows
     redraws: Floats  # as `ladder.redraws`
     likely: Ints  # the highest level that each ladder may well be redrawn to
 
@@ -115,12 +116,12 @@ def _structure(
 ) -> Structure:
     pending, usage = parents.pending[0], parents.usage[0]
     roles, ladders, priors = memory.roles[slot], memory.ladders, memory.priors[0]
-    lists, relocates = take(arena, (3, len(roles)), np.int64), False
+    lists, relocates, shifts = take(arena, (3, len(roles)), np.int64), False, False
     sensed = placed = adapts = 0
     for j in range(len(roles)):
         lists[0, sensed], lists[1, placed] = j, j
         sensed, placed = sensed + int(roles[j] & SENSES > 0), placed + int(roles[j] & PLACES > 0)
-        relocates |= roles[j] & JUMPS > 0
+        relocates, shifts = relocates or roles[j] & JUMPS > 0, shifts or roles[j] & SHIFTS > 0
     for k in range(0 if memory.sensors[slot].trusted else len(usage)):
         read, noise = False, 0.0
         for j in lists[0, :sensed]:
@@ -148,7 +149,14 @@ def _structure(
         for rung in range(ladder.RUNGS):
             likely[k] = rung if redraws[k, rung] > memory.budget[0].likely else likely[k]
     return Structure(
-        ladders, lists[0, :sensed], lists[1, :placed], lists[2, :adapts], relocates, redraws, likely
+        ladders,
+        lists[0, :sensed],
+        lists[1, :placed],
+        lists[2, :adapts],
+        relocates,
+        shifts,
+        redraws,
+        likely,
     )
 
 

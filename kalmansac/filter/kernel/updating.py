@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from kalmansac._arena import rewind, take
+from kalmansac._arena import rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
-from kalmansac.filter.kernel.gaussian import condition, loosen
+from kalmansac.filter.kernel.gaussian import condition, log_add, loosen
 from kalmansac.filter.kernel.groups import Groups, lines_of, misplacement
 from kalmansac.filter.kernel.ladder import commit, count_level
 from kalmansac.filter.kernel.mixture import TARGET, Mixture, append, belief, empty_like
@@ -65,7 +65,25 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
         ghost = components[c].seen_by != TARGET
         order[count], targets, ghosts = c, targets - (not ghost), ghosts - ghost
         count += int((ghosts if ghost else targets) >= 0)
+    if 2 * parents.size[0] > budget.components:
+        _bequeath(scan, parents, children, order[:count])
     return count
+
+
+@kernel
+def _bequeath(scan: Scan, parents: Mixture, children: Children, kept: Ints) -> None:
+    """Give a dropped child's weight to a sibling, or in a crowd light parents would starve."""
+    components, changes = children.components, children.changes
+    heirs = zeros(scan.arena, (parents.size[0],), np.int64)
+    spared = zeros(scan.arena, (children.size[0],), np.bool_)
+    for c in kept[::-1]:
+        spared[c] = True
+        if components[c].seen_by == TARGET:
+            heirs[changes[c].parent] = c + 1
+    for c in range(children.size[0]):
+        heir = heirs[changes[c].parent] - 1
+        if heir >= 0 and not spared[c] and components[c].seen_by == TARGET:
+            components[heir].weight = log_add(components[heir].weight, components[c].weight)
 
 
 @kernel

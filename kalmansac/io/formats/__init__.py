@@ -12,7 +12,7 @@ import charset_normalizer
 import pandas as pd
 
 from kalmansac.io import nmea
-from kalmansac.io.formats import bags, columnar, delimited, gpx, receivers, records
+from kalmansac.io.formats import bags, columnar, delimited, gpx, receivers, records, ulog
 from kalmansac.io.formats.sheet import check_size
 
 MOST_BYTES = 2**30
@@ -34,9 +34,11 @@ def read(
 ) -> pd.DataFrame:
     """Binary formats go by the file's name, and text by how it begins."""
     if isinstance(source, Path) and bags.is_bag(source):
-        table = bags.read(source, topic)
+        table = bags.read(source, expected, topic)
+    elif isinstance(source, Path) and source.suffix.lower() in (".ulg", ".ulog"):
+        table = ulog.read(source, expected, topic)
     elif topic:
-        raise ValueError("only a ROS bag has topics")
+        raise ValueError("only a ROS bag or a ULog file has topics")
     elif isinstance(source, pd.DataFrame):
         table = columnar.read_frame(source)
     elif source.is_dir() or suffix_of(source) in (".parquet", ".pq"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ def is_bag(path: Path) -> bool:
     return path.suffix.lower() in (".bag", ".mcap", ".db3") or (path / "metadata.yaml").exists()
 
 
-def read(path: Path, topic: str | None) -> pd.DataFrame:
+def read(path: Path, expected: Collection[str], topic: str | None) -> pd.DataFrame:
     highlevel, types = (require(f"rosbags.{name}", "ros") for name in ("highlevel", "typesys"))
     known = types.get_typestore(types.Stores.LATEST)  # for old bags, which hold no definitions
     sheet, stamped, placed = Sheet("message"), False, False
     try:
         with highlevel.AnyReader([path], default_typestore=known) as bag:
-            chosen = _choose(bag.connections, topic)
+            chosen = _choose(bag.connections, ros.kinds_with(expected), topic)
             for number, (connection, recorded, raw) in enumerate(bag.messages(chosen), 1):
                 message = bag.deserialize(raw, connection.msgtype)
                 stamp, fields = ros.stamp_of(message), ros.fields_of(message, connection.msgtype)
@@ -33,6 +34,8 @@ def read(path: Path, topic: str | None) -> pd.DataFrame:
         raise
     except Exception as error:  # each storage format fails in its own ways
         raise ValueError(f"this bag cannot be read: {error}") from error
+    if not placed and chosen[0].msgtype == ros.IMU:
+        raise ValueError("every Imu has a covariance of -1, for no rate or no acceleration")
     if not placed:
         raise ValueError(
             "every NavSatFix has the status -1, no fix: does its driver set the status?"
@@ -49,14 +52,15 @@ def _seconds(nanoseconds: int) -> str:
     return f"{nanoseconds // 10**9}.{nanoseconds % 10**9:09}"
 
 
-def _choose(connections: list[Any], topic: str | None) -> list[Any]:
-    usable = [c for c in connections if c.msgtype in ros.POSITIONS and c.msgcount]
+def _choose(connections: list[Any], kinds: Collection[str], topic: str | None) -> list[Any]:
+    usable = [c for c in connections if c.msgtype in kinds and c.msgcount]
     topics = sorted({connection.topic for connection in usable})
     if not topics:
-        kinds = ", ".join(kind.rpartition("/")[2] for kind in ros.POSITIONS)
-        raise ValueError(f"no topic holds one of {kinds}")
+        names = ", ".join(kind.rpartition("/")[2] for kind in kinds)
+        raise ValueError(f"no topic holds one of {names}")
     chosen = [c for c in usable if not topic or c.topic.lstrip("/") == topic.lstrip("/")]
     if len({connection.topic for connection in chosen}) != 1:
-        raise ValueError(f"pass --topic with one of its topics of positions: {', '.join(topics)}")
+        what = "samples" if ros.IMU in kinds else "positions"
+        raise ValueError(f"pass --topic with one of its topics of {what}: {', '.join(topics)}")
     check_size(sum(connection.msgcount for connection in chosen), 1)
     return chosen

@@ -55,7 +55,7 @@ def _rows(
             line := again.pop() if again else next(lines, "")
         ):
             taken.append(line)
-            yield line
+            yield line.strip() if separator == " " else line
 
     while True:
         try:
@@ -75,7 +75,11 @@ def _rows(
 
 def _is_comment(row: list[str], header: list[str]) -> bool:
     """A spreadsheet's error, such as #VALUE!, is no comment."""
-    return row[0].startswith("# ") or (row[0].startswith("#") and len(row) != len(header))
+    return (
+        row[0].startswith("# ")
+        or row[0] == "#"
+        or (row[0].startswith("#") and len(row) != len(header))
+    )
 
 
 def _with_units(names: list[str], row: list[str]) -> list[str] | None:
@@ -144,4 +148,5 @@ def _is_number(cell: str) -> bool:
 
 
 def _split(line: str, separator: str) -> list[str]:
+    line = line.strip().lstrip("#% ") if separator == " " else line  # as NumPy writes a header
     return next(csv.reader([line[:30_000]], delimiter=separator, skipinitialspace=True), [])

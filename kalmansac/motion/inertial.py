@@ -1,0 +1,163 @@
+"""Motion that an IMU measures."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kalmansac._arrays import Floats, finite, frozen, timestamp
+from kalmansac.motion import strapdown
+from kalmansac.motion.base import Control, Motion, Transition, density
+from kalmansac.motion.strapdown import ERRORS, FORCE_BIAS
+
+ATTITUDE = ("roll", "pitch", "heading")
+SHIFTS = ("shift_x", "shift_y", "shift_z")
+MOUNTING = ("mount_pitch", "mount_heading")
+UNSHIFTED = 1e-3  # metres: the deviation of a shift that is none, so that P stays invertible
+_BIASES = tuple(f"bias_{kind}{axis}" for kind in "ag" for axis in "xyz")
+_NAVIGATION = ("x", "y", "z", "vx", "vy", "vz", *ATTITUDE, *_BIASES)
+_NOISES = ("accel_noise", "gyro_noise", "accel_walk", "gyro_walk")
+_UNITS = {
+    "accel_unit": {"m/s^2": 1.0, "g": 9.80665},
+    "gyro_unit": {"rad/s": 1.0, "deg/s": math.pi / 180},
+}
+_WAYS = dict(zip("flubrd", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
+LARGEST = 1e6  # in a sample, whatever its unit
+_FLOAT = np.dtype(np.float64)
+_SPEED, _CLIMB, _TILT, _ASKEW = 20.0, 3.0, 0.15, 0.1  # first deviations, in m/s and radians
+
+
+@dataclass(frozen=True)
+class Inertial(Motion):
+    """Strapdown navigation. A control is an IMU's sample: `ax, ay, az, gx, gy, gz`.
+
+    The states are `x, y, z, vx, vy, vz` in a world that is east, north and up; `roll, pitch,
+    heading` of a body that is forward, left and up; the biases `bias_ax` to `bias_gz`; and
+    `shift_x, shift_y, shift_z`, by which fixes are off for a while. `vehicle="car"` forbids
+    sideslip, detects standing still, and adds the IMU's angles `mount_pitch, mount_heading`.
+
+    `frame` gives the way that each axis of the IMU points, such as "frd" for forward, right and
+    down. Samples may be in the units "g" and "deg/s"; all else is in metres, seconds and radians.
+    The noises and the walks of the biases are per root hertz, and only first guesses. `accel_bias`
+    and `gyro_bias` are the deviations with which the biases start.
+    """
+
+    vehicle: str | None = None
+    _: KW_ONLY
+    frame: str = "flu"
+    accel_unit: str = "m/s^2"
+    gyro_unit: str = "rad/s"
+    accel_noise: float = 0.03
+    gyro_noise: float = 1e-3
+    accel_walk: float = 2e-3
+    gyro_walk: float = 3e-5
+    accel_bias: float = 0.3
+    gyro_bias: float = 0.05
+    gravity: float = 9.80665
+
+    def __post_init__(self) -> None:
+        for name, choices in {"vehicle": (None, "car"), **_UNITS}.items():
+            if getattr(self, name) not in tuple(choices):
+                raise ValueError(f"{name} must be one of {[*choices]}, got {getattr(self, name)!r}")
+        for name in *_NOISES, "accel_bias", "gyro_bias", "gravity":
+            self._settle(**{name: density(name, getattr(self, name))})
+        ways = [_WAYS.get(letter, np.zeros(3)) for letter in str(self.frame).lower()]
+        if len(ways) != 3 or np.linalg.det(ways) != 1:
+            raise ValueError(
+                "frame must give the way of each axis of a right-handed IMU by f, b, l, r, u or d, "
+                f"such as 'flu' or 'frd', got {self.frame!r}"
+            )
+        states = (*_NAVIGATION, *SHIFTS, *MOUNTING * bool(self.vehicle))
+        self._settle(states=states, angles=("heading", "roll"), inputs=6, _ways=np.array(ways))
+
+    @property
+    def imu(self) -> Inertial:
+        return self
+
+    @property
+    def first_stds(self) -> dict[str, float]:
+        stds = [_SPEED, _SPEED, _CLIMB, _TILT, _TILT, math.pi]
+        stds += [self.accel_bias] * 3 + [self.gyro_bias] * 3 + [UNSHIFTED] * 3 + [_ASKEW] * 2
+        return dict(zip(self.states[3:], stds, strict=False))
+
+    @property
+    def rates(self) -> tuple[str, ...]:
+        return self.states[3:6]
+
+    @property
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        return self.states[:ERRORS], self.states[ERRORS:]
+
+    @property
+    def ladders(self) -> tuple[tuple[str, ...], ...]:
+        # Vibration does not make the biases walk faster, and no reading could say that it did.
+        return self.states[:FORCE_BIAS], self.states[FORCE_BIAS:]
+
+    def control(self, t: Any, u: ArrayLike) -> Control:
+        """A sample taken at time `t`; or a block, with a rising time for each row of `u`."""
+        # In a third of the time of the general checks, since samples come by the million.
+        if type(u) is np.ndarray and u.shape == (6,) and u.dtype is _FLOAT:
+            sound = isinstance(t, float) and abs(t) < 1e300 and math.hypot(*u.tolist()) < LARGEST
+            if sound:
+                return Control(float(t), frozen(u.copy()))
+        values, times = finite("u", u), None if np.ndim(t) == 0 else finite("t", t)
+        shape = (6,) if times is None else (times.size, 6)
+        if values.shape != shape or not values.size:
+            raise ValueError(
+                f"u has shape {values.shape}, expected {shape}: ax, ay, az, gx, gy, gz"
+            )
+        if np.abs(values).max() > LARGEST:
+            raise ValueError(f"a sample must be at most {LARGEST:g}, got {np.abs(values).max():g}")
+        if times is None:
+            return Control(timestamp("t", t), frozen(values))
+        if np.asarray(t).dtype.kind in "mM" or times.ndim > 1 or (np.diff(times) < 0).any():
+            raise ValueError("a block's times must be a rising list of seconds")
+        return Control(float(times[-1]), frozen(values), frozen(times))
+
+    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
+        """Under one steady sample, in the body's own angles. The filter does not use this."""
+        views, n = about.shape
+        move = Transition(
+            np.tile(np.eye(n), (views, 1, 1)), np.zeros((views, n)), np.zeros((views, n, ERRORS))
+        )
+        for v, x in enumerate(np.array(about, float, order="C")):
+            strapdown.restart(sums := self.blank(0.0), x, 1.0)
+            strapdown.sustain(sums, float(dt), np.array(u, float))
+            strapdown.transitions(sums, x[None], np.eye(3), False, *(a[v : v + 1] for a in move))
+        return move
+
+    def scaled(self, factor: float) -> Self:
+        noises: Any = {name: getattr(self, name) * math.sqrt(factor) for name in _NOISES}
+        return replace(self, **noises)
+
+    def blank(self, t: float) -> Floats:
+        """The sums of no samples, with these settings."""
+        sums = strapdown.fields(block := np.zeros(strapdown.SUMS.itemsize // 8))
+        ways, units = vars(self)["_ways"], [_UNITS[name][getattr(self, name)] for name in _UNITS]
+        sums.order = np.add.outer([0, 3], np.abs(ways).argmax(axis=0)).ravel()
+        sums.gains = np.outer(units, ways.sum(axis=0)).ravel()
+        sums.densities, sums.gravity = [getattr(self, name) ** 2 for name in _NOISES], self.gravity
+        sums.now, sums.sampled, sums.due, sums.chart = t, -np.inf, np.inf, np.eye(3)
+        sums.doubted = -np.inf
+        return block
+
+    def check_gravity(self, force: Floats, upright: bool) -> None:
+        """`force` is the mean of the first samples, of a body that may be taken to be `upright`."""
+        size, felt = np.linalg.norm(force) / (self.gravity or math.nan), "the first samples feel"
+        if size < 0.4 or size > 2.5:
+            cause = "pass accel_unit='g'" if 0.07 < size < 0.14 else "is their unit m/s^2 or g?"
+            cause = "they must include gravity" if size < 0.07 else cause
+            cause = "pass accel_unit='m/s^2'" if self.accel_unit == "g" and size > 1 else cause
+            raise ValueError(
+                f"{felt} {size * self.gravity:.3g} m/s^2, not about {self.gravity:.1f}: {cause}"
+            )
+        if upright and force[2] < -0.5 * self.gravity:
+            other = "flu" if self.frame.lower() == "frd" else "frd"
+            raise ValueError(
+                f"{felt} gravity upside down: pass frame={other!r} or the way that the IMU's axes "
+                "point; or if the body does start upside down, give its roll and pitch in x0"
+            )

@@ -1,0 +1,416 @@
+"""Navigation with an IMU, on paths whose samples are known."""
+
+import asyncio
+import struct
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymap3d
+import pytest
+import sky
+from numpy.testing import assert_allclose, assert_array_equal
+from rosbags import rosbag2
+from rosbags.typesys import Stores, get_typestore
+from scipy.integrate import solve_ivp
+from scipy.spatial.transform import Rotation
+from scipy.stats import chi2
+from test_cli import in_empty_folder  # noqa: F401
+from test_formats import refusal
+
+import kalmansac as ks
+from kalmansac import sensors
+from kalmansac._calculus import wrap
+from kalmansac.cli import main
+from kalmansac.motion import Clock, Inertial, RandomWalk
+from kalmansac.sim import Rig, faults, fly
+
+IMU, GPS, STILL = Inertial(), sensors.Position(0.5), np.array([0, 0, 9.80665, 0, 0, 0])
+EXACT = Inertial(accel_noise=0, gyro_noise=0, accel_walk=0, gyro_walk=0, accel_bias=0, gyro_bias=0)
+
+
+def eight(t):
+    place = 20 * np.sin(t / 4), 10 * np.sin(t / 2), 5 + 2 * np.sin(t / 3)
+    return *place, 0.3 * np.sin(t), 0.2 * np.cos(t / 2), 2 + t / 5
+
+
+def loops(t):
+    """It passes straight up and straight down, and hangs there for a while."""
+    return *eight(t)[:3], 0.0, t / 2 + np.sin(2 * (t - np.pi)) / 4, 1.0
+
+
+def road(t):
+    """At rest for 20 s, and then faster and faster along a bend, with an IMU that is askew."""
+    s = np.logaddexp(0, 2 * (t - 22)) ** 1.5 / 3
+    x, y, slope = s, 30 * np.sin(s / 40), 0.75 * np.cos(s / 40)
+    return x, y, 0.0, 0.0, 0.05, np.arctan(slope) + 0.04
+
+
+def messages(scene):
+    return [*scene.controls, *(record.reading for record in scene.records)]
+
+
+def follow(scene, *prior, motion=None):
+    return ks.KalmanSAC(motion or scene.motion, *prior).run(messages(scene))
+
+
+def misses(track, scene):
+    return np.linalg.norm(track.x[:, :3] - scene.truth[:, :3], axis=1)
+
+
+def turns(track, scene):
+    """The angle between each true attitude and its estimate, in degrees."""
+    ours, true = (Rotation.from_euler("xyz", x[:, 6:9]) for x in (track.x, scene.truth))
+    return np.degrees((ours * true.inv()).magnitude())
+
+
+def test_strapdown_equals_an_independent_integration():
+    def felt(t):
+        return np.array([np.sin(t), 2 * np.cos(t), 9 + t / 5, 0.5 * np.cos(t), 1.0, np.sin(2 * t)])
+
+    def slope(t, y):
+        (x, yy, z), R = felt(t)[3:], y[6:].reshape(3, 3)
+        turning = R @ [[0, -z, yy], [z, 0, -x], [-yy, x, 0]]
+        return [*y[3:6], *(R @ felt(t)[:3] - STILL[:3]), *turning.ravel()]
+
+    x0, t = np.r_[1, 2, 3, 4, 5, 6, 0.3, -0.4, 2, np.zeros(9)], np.arange(1001) / 200
+    start = [*x0[:6], *Rotation.from_euler("xyz", x0[6:9]).as_matrix().ravel()]
+    exact = solve_ivp(slope, (0, 5), start, rtol=1e-11, atol=1e-11).y[:, -1]
+    x = ks.KalmanSAC(IMU, x0, 1e-6).step(IMU.control(t, list(map(felt, t)))).x
+    assert_allclose(x[:6], exact[:6], atol=3e-3)
+    assert_allclose(Rotation.from_euler("xyz", x[6:9]).as_matrix().ravel(), exact[6:], atol=1e-4)
+
+
+def test_a_perfect_imu_follows_the_path_that_it_was_made_from():
+    scene = fly(EXACT, loops, [Rig(GPS, every=10**6)], duration=15, rate=200)
+    track = ks.KalmanSAC(EXACT, scene.truth[0], 0.0).run(scene.controls)
+    assert misses(track, scene).max() < 0.05 and turns(track, scene).max() < 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_jacobian_is_the_numerical_one(seed):
+    rng = np.random.default_rng(seed)
+    x, u = 0.5 * rng.normal(size=18), rng.normal(STILL)
+
+    def moved(x):
+        return IMU.transition(0.02, u, x[None]).apply(x[None])[0]
+
+    slopes = [(moved(x + step) - moved(x - step)) / 2e-6 for step in 1e-6 * np.eye(18)]
+    assert_allclose(IMU.transition(0.02, u, x[None]).F[0], np.transpose(slopes), atol=2e-5)
+
+
+def test_summed_samples_give_the_covariance_of_one_step_for_each():
+    x0, u = np.r_[np.zeros(6), 0.2, 0.3, 1, np.zeros(9)], STILL + np.array([1, 0, 0, 0.1, 0.2, 0.3])
+    x, P = x0, np.diag([0.01] * 15 + [1e-6] * 3)
+    found = ks.KalmanSAC(IMU, x, P).step(IMU.control(np.arange(101) / 100, [u] * 101))
+    for _ in range(100):
+        (F,), (drift,), (noise,) = IMU.transition(0.01, u, x[None])
+        x, P = F @ x + drift, F @ P @ F.T + noise @ noise.T
+    assert_allclose(found.x, x, atol=1e-9)
+    assert_allclose(found.P, P, atol=1e-5)
+
+
+def test_errors_are_as_large_as_p_says():
+    parts = {"place": slice(3), "speed": slice(3, 6), "attitude": slice(6, 9), "bias": slice(9, 15)}
+    squares = {name: [] for name in parts}
+    for seed in range(12):
+        scene = fly(IMU, eight, [Rig(GPS, every=10)], duration=100, rate=50, seed=seed)
+        track = follow(scene)
+        for name, own in parts.items():
+            errors, P = (track.x - scene.truth)[2500::99, own], track.P[2500::99, own, own]
+            errors = wrap(errors, 2 * np.pi) if name == "attitude" else errors
+            squares[name] += [np.mean(errors * np.linalg.solve(P, errors[..., None])[..., 0])]
+    low, high = chi2.ppf([0.001, 0.999], 36) / 36  # as if each run gave only one error
+    assert all(low < np.mean(values) < high for values in squares.values()), squares
+
+
+@pytest.mark.parametrize("path", [eight, loops])
+@pytest.mark.parametrize("seed", range(3))
+def test_it_starts_by_itself_and_holds_any_attitude_through_wild_fixes(path, seed):
+    wild = faults.Clutter(0.2, start=3)
+    scene = fly(IMU, path, [Rig(GPS, every=20)], [wild], duration=40, seed=seed)
+    track = follow(scene)
+    assert misses(track, scene)[2500:].max() < 1.5 and turns(track, scene)[2500:].max() < 10
+    smoothed = track.smooth()
+    assert misses(smoothed, scene)[1000:].mean() < 0.7 * misses(track, scene)[1000:].mean()
+    assert np.abs(np.diff(smoothed.x[1000:, :3], 2, axis=0)).max() < 0.01  # with no steps at fixes
+    assert (smoothed.std[1000:, :15] <= 1.5 * track.std[1000:, :15]).mean() > 0.99
+
+
+@pytest.mark.parametrize("vehicle", [None, "car"])
+def test_at_rest_it_levels_itself_and_claims_no_heading(vehicle):
+    motion = Inertial(vehicle, accel_bias=0.03)
+    scene = fly(
+        motion, lambda t: (0, 0, 0, 0.3, -0.2, 2), [Rig(GPS, every=50)], duration=90, rate=50
+    )
+    track = follow(scene)
+    assert_allclose(track.x[-1, 6:8], [0.3, -0.2], atol=0.02)
+    assert track.std[:, 8].min() > 1.0
+
+
+def shifted(duration, seed):
+    scene = fly(IMU, eight, [Rig(GPS, every=10)], duration=90, rate=50, seed=seed)
+    for k, record in enumerate(scene.records):
+        if 30 <= record.reading.t < 30 + duration:
+            scene.records[k] = record.spoiled(
+                record.labels, record.reading.z + np.array([12, -16, 0])
+            )
+    return scene, follow(scene)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_shift_is_ridden_out_and_one_that_lasts_is_followed(seed):
+    scene, track = shifted(15, seed)
+    assert misses(track, scene)[1000:].max() < 2 and track.resets[-1] == 0
+    assert misses(track.smooth(), scene)[1000:].max() < 1
+    assert track._estimates[2000].health[GPS.name].mode == "shifted"
+    scene, track = shifted(99, seed)
+    assert 50 < track.t[track.resets.argmax()] < 70 and track.resets[-1] == 1
+    assert misses(track, scene)[-1] == pytest.approx(20, abs=2)
+
+
+@pytest.mark.parametrize(("vehicle", "path"), [(None, eight), ("car", road)])
+@pytest.mark.parametrize("seed", range(3))
+def test_it_recovers_when_the_imu_misleads(vehicle, path, seed):
+    scene = fly(Inertial(vehicle), path, [Rig(GPS, every=25)], duration=90, rate=50, seed=seed)
+    for k in range(2500, 2525):
+        spun = scene.controls[k].u + np.array([0, 0, 0, 0, 0, 2 + 2 * seed])
+        scene.controls[k] = IMU.control(k / 50, spun)
+    track = follow(scene)
+    assert misses(track, scene)[4000:].max() < 3
+    assert turns(track, scene)[-1] < 10
+
+
+def test_health_blames_a_noisy_imu_and_not_the_fixes():
+    loud = fly(Inertial(accel_noise=1.0, gyro_noise=0.03), eight, [Rig(GPS, every=10)], rate=50)
+    health = follow(loud, motion=IMU)._estimates[-1].health
+    assert (health["IMU"].mode, health[GPS.name].mode) == ("noisy", "healthy")
+
+
+def test_a_gap_in_the_samples_widens_p_and_silent_fixes_end_the_tracking():
+    gaps = [
+        faults.Dropout(start=30, duration=3, sensor="IMU"),
+        faults.Dropout(start=29, duration=5),
+    ]
+    runs = [fly(IMU, eight, [Rig(GPS, every=10)], own, rate=50) for own in (gaps, gaps[1:])]
+    lapsed, whole = (
+        ks.KalmanSAC(IMU).run(m for m in messages(s) if len(getattr(m, "z", "u"))) for s in runs
+    )
+    first, second = lapsed.t.searchsorted(33.5), whole.t.searchsorted(33.5)
+    assert lapsed.std[first, 0] > 2 * whole.std[second, 0] and whole.status[second] == "coasting"
+    assert np.linalg.norm(lapsed.x[-1, :3] - runs[0].truth[-1, :3]) < 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_car_finds_its_mounting_stands_still_and_uses_its_wheels(seed):
+    motion, wheels = (
+        Inertial("car") + RandomWalk(1, 0, states="scale"),
+        sensors.Speed(0.05, scale="scale"),
+    )
+    scene = fly(motion, road, [Rig(GPS, every=50)], duration=100, rate=50, seed=seed)
+    speeds = 1.02 * np.linalg.norm(scene.truth[::10, 3:6], axis=1) + 0.05 * np.sin(
+        np.arange(500) ** 2
+    )
+    log = [m for m in messages(scene) if m.t < 80 or not hasattr(m, "z")]
+    track = ks.KalmanSAC(motion).run([*log, *map(wheels.reading, scene.times[::10], speeds)])
+    assert track._estimates[900].health["standing still"].last_fused > 17
+    assert_allclose(track.x[-1, 18:], [0.05, 0.04, 0.02], atol=0.012)
+    assert misses(track, scene)[-1] < 10
+    assert misses(track.smooth(), scene)[1500:4000].max() < 1
+
+
+AIDS = {
+    "velocity": Rig(sensors.Velocity(0.05, offset=[1, 0.5, -1]), every=10),
+    "magnetometer": Rig(sensors.Magnetometer(1.0, [0, 20, -40]), every=10),
+    "attitude": Rig(sensors.Attitude(0.02), every=10),
+    "pose": Rig(sensors.Pose([0.1] * 3 + [0.02] * 3, offset=[0, 0, 1]), every=10),
+    "ranges": Rig(
+        sensors.Range(0.1, offset=[0.5, 0, 0.5]),
+        every=10,
+        anchors=40 * np.array([[1, 1, 0], [1, -1, 0.5], [-1, 1, 0.5], [-1, -1, 0], [0, 1, -0.3]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("aid", AIDS)
+def test_each_aid_helps_at_any_attitude(aid):
+    antenna = Rig(sensors.Position(1.0, offset=[-1, 0, 1]), every=50)
+    scene = fly(IMU, loops, [antenna, AIDS[aid]], duration=40, rate=50)
+    track, alone = follow(scene), follow(fly(IMU, loops, [antenna], duration=40, rate=50))
+    assert turns(track, scene)[1000:].mean() < min(turns(alone, scene)[1000:].mean(), 3)
+    assert misses(track, scene)[1000:].max() < 2.5 and track.inliers.mean() > 0.97
+
+
+def test_three_satellites_hold_a_tightly_coupled_track():
+    motion, rng = Inertial() + Clock(q=0.01, q_drift=1e-4), np.random.default_rng(0)
+    ways = np.arange(8) * 137.5, rng.uniform(20, 80, 8), 2.2e7
+    seen = {"satellites": np.transpose(pymap3d.aer2ecef(*ways, *sky.ORIGIN))}
+    mounted = {"origin": sky.ORIGIN, "offset": [0, 0, 1]}
+    rigs = [
+        Rig(sensors.Pseudorange(1.0, **mounted), every=50, **seen),
+        Rig(sensors.RangeRate(0.05, **mounted), every=50, velocities=np.zeros((8, 3)), **seen),
+    ]
+    scene, ends = fly(motion, eight, rigs, duration=100, rate=50), []
+    for count in 3, 0:
+        records = [r.take(np.arange(count if r.reading.t > 40 else 8)) for r in scene.records]
+        ends.append(misses(follow(replace(scene, records=records)), scene)[2000:].max())
+    assert ends[0] < 10 < ends[1] / 3
+
+
+def test_other_axes_and_units_and_blocks_give_the_same_track():
+    other = Inertial(frame="frd", accel_unit="g", gyro_unit="deg/s")
+    scene, turned = (
+        fly(motion, eight, [Rig(GPS, every=20)], duration=20) for motion in (IMU, other)
+    )
+    assert turned.controls[0].u[2] < -0.5
+    track = follow(scene)
+    assert_allclose(follow(turned).x[-1], track.x[-1], atol=1e-6)
+    block = IMU.control(scene.times, [control.u for control in scene.controls])
+    thin = follow(replace(scene, controls=[block]))
+    assert len(thin) == 101
+    assert_array_equal(thin.x[-1], track.x[-1])
+
+
+@pytest.mark.parametrize(
+    ("sample", "cause"),
+    [(STILL / 9.8, "accel_unit='g'"), (0 * STILL, "include gravity"), (-STILL, "frame='frd'")],
+)
+def test_wrong_gravity_is_an_error_that_changes_nothing(sample, cause):
+    kf = ks.KalmanSAC(IMU)
+    with pytest.raises(ValueError, match=cause):
+        kf.step(IMU.control(np.arange(50) / 100, [sample] * 50))
+    assert kf.t is None
+
+
+def test_a_body_may_start_upside_down_if_it_says_so():
+    x0, P0 = np.eye(18)[6] * np.pi, np.r_[[np.inf] * 6, 0.01, 0.01, [np.inf] * 10]
+    found = ks.KalmanSAC(IMU, x0, P0).step(IMU.control(np.arange(50) / 100, [-STILL] * 50))
+    assert abs(found.x[6]) == pytest.approx(np.pi) and abs(found.x[5]) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Inertial(frame="fru"), "right-handed"),
+        (lambda: Inertial("boat"), "vehicle must be"),
+        (lambda: Clock() + IMU, "comes first"),
+        (lambda: IMU.control(0.0, np.full(6, np.nan)), "finite"),
+        (lambda: IMU.control([1, 0], np.zeros((2, 6))), "rising"),
+        (lambda: ks.KalmanSAC(RandomWalk(3, 1)).step(sensors.Speed(1).reading(0, 1)), "'vx'"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
+
+
+@pytest.mark.parametrize("stop", [0, 3, 777])
+def test_a_checkpoint_goes_on_bit_for_bit(stop):
+    motion = Inertial("car") + RandomWalk(1, 0.1, states="bias")
+    steps = (scene := fly(motion, road, [Rig(GPS, every=50)], duration=30, rate=50)).steps(
+        scene.records
+    )
+    kf = ks.KalmanSAC(motion)
+    for step in steps[:stop]:
+        kf.step(*step)
+    kf.save("kf.npz")
+    loaded = ks.KalmanSAC.load("kf.npz")
+    for step in steps[stop:]:
+        assert_array_equal(kf.step(*step).P, loaded.step(*step).P)
+
+
+def test_a_reset_and_a_new_clock_keep_the_samples_going():
+    kf = ks.KalmanSAC(IMU)
+    kf.run(IMU.control(t, STILL) for t in 100 + np.arange(50) / 100)
+    kf.reset(np.r_[5, 0, 0, 1, 0, 0, 0, 0, 2, np.zeros(9)], 0.01)
+    kf.restart_clock(0.0)
+    found = kf.step(IMU.control(np.arange(1, 101) / 100, [STILL] * 100))
+    assert_allclose(found.x[:9], [6, 0, 0, 1, 0, 0, 0, 0, 2], atol=1e-9)
+    assert_allclose(kf.forecast(2.0).x[0], 7)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_late_fixes_give_the_sorted_logs_result_and_delay_no_estimate(asynchronous):
+    scene, rng = (
+        fly(IMU, eight, [Rig(GPS, every=10)], duration=10, rate=50),
+        np.random.default_rng(0),
+    )
+    log = sorted(messages(scene), key=lambda m: m.t + hasattr(m, "z") * rng.uniform(0.1, 0.4))
+
+    async def gather():
+        async with ks.astream(ks.KalmanSAC(IMU), log, rewind=0.5) as estimates:
+            return [estimate async for estimate in estimates]
+
+    found = (
+        asyncio.run(gather()) if asynchronous else [*ks.stream(ks.KalmanSAC(IMU), log, rewind=0.5)]
+    )
+    assert [e.t for e in found] == np.maximum.accumulate([m.t for m in log]).tolist()
+    assert_array_equal(found[-1].x, follow(scene).x[-1])
+
+
+def write_ulog(name, topics):
+    """Just the definitions and the data, with every field but the time a double."""
+
+    def message(kind, body):
+        return struct.pack("<HB", len(body), ord(kind)) + body
+
+    parts, rows = [b"ULog\x01\x12\x35\x01" + bytes(8)], []
+    for topic, (fields, _) in topics.items():
+        declared = "".join(f"double[3] {f[:-3]};" if "[" in f else f"double {f};" for f in fields)
+        parts.append(message("F", f"{topic}:uint64_t timestamp;{declared}".encode()))
+    for number, (topic, (_, table)) in enumerate(topics.items()):
+        parts.append(message("A", struct.pack("<BH", 0, number) + topic.encode()))
+        form = f"<HQ{table.shape[1] - 1}d"
+        rows += [message("D", struct.pack(form, number, round(t * 1e6), *v)) for t, *v in table]
+    Path(name).write_bytes(b"".join(parts + rows))
+
+
+def write_bag(name, table):
+    store = get_typestore(Stores.LATEST)
+    make = {key.rpartition("/")[2]: kind for key, kind in store.types.items()}
+    with rosbag2.Writer(name, version=9) as bag:
+        topic = bag.add_connection("/imu", "sensor_msgs/msg/Imu", typestore=store)
+        for t, *u in table:
+            header = make["Header"](make["Time"](*divmod(round(t * 1e9), 10**9)), "imu")
+            force, rate, none = make["Vector3"](*u[:3]), make["Vector3"](*u[3:]), np.zeros(9)
+            imu = make["Imu"](
+                header, make["Quaternion"](0, 0, 0, 1), none - 1, rate, none, force, none
+            )
+            bag.write(topic, round(t * 1e9), store.serialize_cdr(imu, topic.msgtype))
+
+
+def test_the_command_takes_a_table_a_bag_or_a_flight_log(capsys):
+    scene = fly(IMU, eight, [Rig(GPS, every=10)], duration=30, rate=50)
+    samples = np.c_[scene.times + 1, [control.u for control in scene.controls]]
+    z = np.vstack([record.reading.z for record in scene.records])
+    fixes = np.c_[scene.times[::10] + 1.25, np.transpose(pymap3d.enu2geodetic(*z.T, *sky.ORIGIN))]
+    names = ["time", *(f"Accel {a} (g)" for a in "XYZ"), *(f"gyro_{a}" for a in "xyz")]
+    pd.DataFrame(samples / [1, *[9.80665] * 3, 1, 1, 1], columns=names).to_csv(
+        "imu.csv", index=False
+    )
+    pd.DataFrame(fixes, columns=["time", "lat", "lon", "alt"]).to_csv("gps.csv", index=False)
+    write_bag("bag", samples)
+    receiver = ["latitude_deg", "longitude_deg", "altitude_msl_m", "fix_type", "eph", "epv"]
+    combined = ["accelerometer_m_s2[3]", "gyro_rad[3]"], samples * [1, 1, -1, -1, 1, -1, -1]
+    topics = {
+        "sensor_combined": combined,
+        "sensor_gps": (receiver, np.c_[fixes, [[3, 1, 1]] * 150]),
+    }
+    write_ulog("a.ulg", topics)
+
+    def run(imu, gps, *options, motion=""):
+        tables = f'[imu]\nfile = "{imu}"\n[[sensors]]\nmodel = "Position"\nfile = "{gps}"\n'
+        Path("a.toml").write_text(f'[motion]\nmodel = "Inertial"\n{motion}\n{tables}delay = 0.25')
+        return ["--config", "a.toml", "-o", "out.csv", *options]
+
+    for files in ("imu.csv", "gps.csv"), ("bag", "gps.csv"), ("a.ulg", "a.ulg"):
+        assert main(["track", *run(*files, "--rate", "2", "--plot", "a.png")]) == 0
+        out = pd.read_csv("out.csv")
+        assert_allclose(out.time, 1 + np.arange(60) / 2, atol=1e-6)
+        assert np.abs(wrap(out.heading - scene.truth[::25, 8], 2 * np.pi))[40:].max() < 0.2
+        assert np.abs(out.v_east - scene.truth[::25, 3])[40:].max() < 1 and out.inliers.sum() > 140
+    assert main(["track", *run("imu.csv", "gps.csv", "--smooth")]) == 0
+    assert len(pd.read_csv("out.csv")) >= 1500
+    assert "own unit" in refusal(capsys, *run("imu.csv", "gps.csv", motion='accel_unit = "g"'))
+    assert "upside down" in refusal(capsys, *run("imu.csv", "gps.csv", motion='frame = "frd"'))
