@@ -242,6 +242,26 @@ def test_each_aid_helps_at_any_attitude(aid):
     assert misses(track, scene)[1000:].max() < 2.5 and track.inliers.mean() > 0.97
 
 
+def test_fixes_without_heights_and_a_late_sensors_scale_still_show_the_heading():
+    motion, flat = IMU + RandomWalk(1, 0, states="scale"), sensors.Position(0.5, states=["x", "y"])
+    scene = fly(motion, eight, [Rig(flat, every=10)], duration=40, rate=50)
+    late = sensors.Speed(100.0, scale="scale").reading(0.5, 0.0)
+    track = ks.KalmanSAC(motion).run([*messages(scene), late])
+    assert turns(track, scene)[-1] < 10 and track.std[-1, 8] < 0.2
+    assert track.std[-1, -1] == pytest.approx(0.1, rel=0.01)
+
+
+def test_first_samples_may_share_a_time():
+    found = ks.KalmanSAC(IMU).step(IMU.control(np.arange(100) // 4 / 25, [STILL] * 100))
+    assert_allclose(found.x[6:8], 0, atol=1e-9)
+
+
+def test_smoothing_claims_no_attitude_before_the_first_sample():
+    scene = fly(IMU, eight, [Rig(GPS, every=10)], duration=30, rate=50)
+    smoothed = follow(replace(scene, controls=scene.controls[500:])).smooth()
+    assert smoothed.std[:40, 8].min() > 1 > 10 * smoothed.std[500, 8]
+
+
 def test_three_satellites_hold_a_tightly_coupled_track():
     motion, rng = Inertial() + Clock(q=0.01, q_drift=1e-4), np.random.default_rng(0)
     ways = np.arange(8) * 137.5, rng.uniform(20, 80, 8), 2.2e7
@@ -296,6 +316,7 @@ def test_a_body_may_start_upside_down_if_it_says_so():
         (lambda: Inertial("boat"), "vehicle must be"),
         (lambda: Clock() + IMU, "comes first"),
         (lambda: IMU.control(0.0, np.full(6, np.nan)), "finite"),
+        (lambda: IMU.control(0.0, np.array([32767.0, 0, 0, 0, 0, 0])), "corrupt"),
         (lambda: IMU.control([1, 0], np.zeros((2, 6))), "rising"),
         (lambda: ks.KalmanSAC(RandomWalk(3, 1)).step(sensors.Speed(1).reading(0, 1)), "'vx'"),
     ],
@@ -412,5 +433,11 @@ def test_the_command_takes_a_table_a_bag_or_a_flight_log(capsys):
         assert np.abs(out.v_east - scene.truth[::25, 3])[40:].max() < 1 and out.inliers.sum() > 140
     assert main(["track", *run("imu.csv", "gps.csv", "--smooth")]) == 0
     assert len(pd.read_csv("out.csv")) >= 1500
+    assert "disagreed" not in capsys.readouterr().out
+    pd.DataFrame(
+        samples * [1, 1, 1, 1, 57, 57, 57], columns=["time", "ax", "ay", "az", *names[4:]]
+    ).to_csv("deg.csv", index=False)
+    assert main(["track", *run("deg.csv", "gps.csv")]) == 0
+    assert "gyro_unit" in capsys.readouterr().out
     assert "own unit" in refusal(capsys, *run("imu.csv", "gps.csv", motion='accel_unit = "g"'))
     assert "upside down" in refusal(capsys, *run("imu.csv", "gps.csv", motion='frame = "frd"'))

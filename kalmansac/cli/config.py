@@ -21,7 +21,7 @@ from kalmansac.io.settings import at, check_keys, load, unknown
 from kalmansac.io.table import Dialect, Table
 from kalmansac.io.times import AMBIGUOUS
 from kalmansac.motion import Motion
-from kalmansac.sensors import Pseudorange
+from kalmansac.sensors import Position, Pseudorange, Velocity
 
 _MOTIONS = {
     name: getattr(motions, name)
@@ -36,6 +36,7 @@ _DERIVATIVE = {
 }
 # First guesses, in metres, seconds and radians.
 _WHEELED_Q, _Q_TURN = 1e-2, 1e-4
+_PLANAR = {Position: ("x", "y"), Velocity: ("vx", "vy")}
 _FILE_KEYS = ("file", "columns", "times", "decimal", "topic")
 
 
@@ -47,7 +48,7 @@ def plan_from_config(path: Path) -> Plan:
             ("motion", "sensors", "odometry", "imu", "start"),
             required=("motion", "sensors"),
         )
-        sources, frame = _sources(_tables(config, "sensors"), path.parent)
+        sources, frame = _sources(_tables(config, "sensors"), path.parent, "imu" in config)
         parts, guessed = _motion_parts(_tables(config, "motion"), sources)
         motion = complete(parts, sources)
         with at("odometry"):
@@ -104,7 +105,7 @@ def _table(settings: dict[str, Any], folder: Path, columns: Collection[str]) -> 
     return Table(folder / settings["file"], dialect, columns)
 
 
-def _sources(tables: list[Any], folder: Path) -> tuple[list[Source], Any]:
+def _sources(tables: list[Any], folder: Path, spatial: bool) -> tuple[list[Source], Any]:
     read = []
     for number, table in enumerate(tables, start=1):
         with at(f"sensor {number}"):
@@ -117,6 +118,8 @@ def _sources(tables: list[Any], folder: Path) -> tuple[list[Source], Any]:
         with at(f"sensor {number}"):
             if any(source.sensor.name == settings["name"] for source in sources):
                 raise ValueError(f"another sensor is named {settings['name']!r}")
+            if spatial and kind in _PLANAR and log.z.shape[1] == 2:
+                settings.setdefault("states", _PLANAR[kind])
             if delay := timestamp("delay", settings.pop("delay", 0.0)):
                 log = log.but(t=log.t - delay, delay=delay)
             sources.append(make_source(kind, within([log], [frame])[0], frame, settings))
@@ -172,11 +175,18 @@ def _odometry(table: Any, motion: motions.Combined, folder: Path) -> Log | None:
 def _samples(table: Any, motion: Motion, folder: Path) -> Log | None:
     if (table is None) != (motion.imu is None):
         raise ValueError("this table, with the file of the samples, goes with an Inertial motion")
-    if table is None:
+    if not motion.imu:
         return None
     check_keys(table, _FILE_KEYS, required=("file",))
     names = CONTROLS[motions.Inertial]
-    return as_one_run(read_controls(_table(table, folder, names), names))
+    log = as_one_run(read_controls(_table(table, folder, names), names))
+    if len(log.t) > 1 and (period := np.median(np.diff(log.t))) >= 1:
+        raise log.table.error(f"its samples are {period:g} s apart: give the unit, as times = 'ms'")
+    bad = np.zeros(len(log.table.cells), bool)
+    bad[log.order] = motion.imu.is_wild(log.z) | ~np.isfinite(log.z).all(axis=1)
+    problem = "is in a sample that lacks a value, or exceeds 200 g or 100 rad/s in the given units"
+    log.table.skip(log.table.text(names[0]), bad, problem)
+    return log
 
 
 def _prior(table: Any, motion: Motion) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +70,7 @@ def _tracks(
         estimates += [kf.step(*batch) for batch in steps]
         progress(min(PIECE, len(times) - first))
         if estimates and not smooth:
-            yield Track.gather(plan.motion, iter(estimates))
+            yield Track.gather(plan.motion, estimates if plan.motion.imu else iter(estimates))
             estimates = []
     if estimates:
-        yield Track.gather(plan.motion, estimates).smooth()
+        yield replace(Track.gather(plan.motion, estimates).smooth(), _estimates=estimates)

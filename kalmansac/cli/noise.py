@@ -36,7 +36,7 @@ def estimate_noise(plan: Plan, progress: Callable[[], None], pooled: Sequence[Pl
         progress=progress,
     )
     tuned = plan.with_noise(**{key: rounded(value) for key, value in noises(factors).items()})
-    sources = [_scaled(s, scales[s.sensor.name]) if s.guessed else s for s in plan.sources]
+    sources = [_scaled(s, scales[s.sensor.name], plan) if s.guessed else s for s in plan.sources]
     return replace(tuned, sources=sources)
 
 
@@ -70,9 +70,11 @@ def _runs(plan: Plan) -> list[list[Message]]:
     ]
 
 
-def _scaled(source: Source, factor: float) -> Source:
+def _scaled(source: Source, factor: float, plan: Plan) -> Source:
     """Values on a grid are no better than its rounding, however smooth they look."""
     jitter, floors = np.multiply(source.sensor.std, factor), source.log.grid / 12**0.5
     jitter = rounded(np.maximum(jitter, floors if np.ndim(jitter) else floors[:2].min()))
     lasting = source.lasting or usual_lasting(source.sensor, source.log, jitter)
+    if plan.motion.imu and lasting:  # which would else be blamed when that error wanders
+        jitter = rounded(np.maximum(jitter, np.divide(lasting[0], 3)))
     return source._replace(sensor=with_lasting(source.sensor, jitter, lasting))

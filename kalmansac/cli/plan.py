@@ -27,12 +27,13 @@ from kalmansac.io.log import Log, within
 from kalmansac.io.objects import read_objects
 from kalmansac.io.table import Table
 from kalmansac.motion import Clock, Combined, ConstantVelocity, Motion, RandomWalk
-from kalmansac.sensors import Position, Pseudorange, Range, RangeRate, Sensor
+from kalmansac.sensors import Position, Pseudorange, Range, RangeRate, Sensor, Speed
 
 Values = tuple[float, ...]  # one, or one for each axis
 
 # Satellites' noise is much the same everywhere, and the filter learns what differs.
 _GNSS_STD: dict[type[Sensor], float] = {Pseudorange: 2.0, RangeRate: 0.1}
+_USUAL_STD = _GNSS_STD | {Speed: 0.1}  # wheels slip by far more than they jitter
 _GNSS_Q = (1.0, 1.0, 0.01)  # what moves on the ground changes its height slowly
 _HEIGHT_Q = 0.02  # for a planar motion under sensors that see height
 
@@ -150,8 +151,8 @@ def make_source(
                 f"the lasting error exceeds the log's own accuracy of {typical}: give the std too"
             )
         return Source(kind(std=typical, **settings), log, False)  # type: ignore[call-arg]
-    lasting, guessed = settings.pop("lasting", None), kind not in _GNSS_STD
-    std = guess_std(log, alike=kind is Position) if guessed else _GNSS_STD[kind]
+    lasting, guessed = settings.pop("lasting", None), kind not in _USUAL_STD
+    std = guess_std(log, alike=kind is Position) if guessed else _USUAL_STD[kind]
     sensor = kind(std=std, **settings)  # type: ignore[call-arg]
     if not guessed:
         sensor = with_lasting(sensor, std, lasting or usual_lasting(sensor, log, std))
@@ -177,7 +178,7 @@ def first_q(sources: Sequence[Source], order: int, dims: int = 3) -> Floats | fl
 
 
 def complete(parts: list[Motion], sources: Sequence[Source]) -> Combined:
-    """The motion, with the height and the clocks that its sensors need."""
+    """The motion, with the height, clocks and scales that its sensors need."""
     states = Combined(tuple(parts)).states
     systems = [s for source in sources for s in source.log.arguments.get("systems", ())]
     spatial = any(
@@ -189,6 +190,9 @@ def complete(parts: list[Motion], sources: Sequence[Source]) -> Combined:
         parts = [*parts, RandomWalk(1, _HEIGHT_Q, states=("z",))]
     if systems and "clock_drift" not in states:
         parts = [*parts, Clock(tuple(dict.fromkeys(systems)))]
+    for name in dict.fromkeys(name for source in sources for name in source.sensor.first_stds):
+        if name not in Combined(tuple(parts)).states:
+            parts = [*parts, RandomWalk(1, 0.0, states=(name,))]
     return Combined(tuple(parts))
 
 

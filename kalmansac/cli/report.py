@@ -12,13 +12,14 @@ from kalmansac._arrays import Ints
 from kalmansac.cli.following import PIECE, Piece
 from kalmansac.cli.layouts import UNOBSERVED
 from kalmansac.cli.plan import Plan
-from kalmansac.filter.status import Status
+from kalmansac.filter.status import Mode, Status
 from kalmansac.filter.track import Track
 from kalmansac.io.cells import typed
 from kalmansac.io.frames import stacked
 from kalmansac.io.output import unused
 from kalmansac.plot import Marks, marks_of
 
+_LOOKS, _OFTEN = 100, 0.2  # steps between looks at an IMU's health; and a share of those
 _VERDICTS = np.array(["skipped", "inlier", "outlier"], object)
 
 
@@ -119,6 +120,9 @@ class Summary:
         counts["inliers"] += int(np.count_nonzero(track.inliers))
         counts["lost"] += track.status.tolist().count(Status.LOST)
         self._resets[piece.key] = int(track.resets[-1])
+        for estimate in track._estimates[::_LOOKS] if motion.imu else ():
+            counts["looks"] += 1
+            counts["noisy"] += estimate.health["IMU"].mode is Mode.NOISY
         if not self.placed:
             place = motion.states.index((motion.positions or motion.states)[0])
             self.placed = not piece.unobserved[:, place].all()
@@ -134,6 +138,11 @@ class Summary:
             f"{sum(self._resets.values())} resets",
             *([f"lost for {counts['lost']} steps"] if counts["lost"] else []),
         ]
+        if (noisy := counts["noisy"] / max(counts["looks"], 1)) > _OFTEN:
+            parts.append(
+                f"but the IMU disagreed with the other sensors {noisy:.0%} of the time: check its "
+                "frame, gyro_unit and noise, and their delay"
+            )
         return ", ".join(parts)
 
 

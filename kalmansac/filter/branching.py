@@ -8,7 +8,7 @@ when it saturates or a heading was wrongly settled, and all that it gave must be
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,35 +68,45 @@ def end_shifts(block: Floats, move: Transition, dt: float) -> tuple[Floats, Tran
     return repack(block, **new), Transition(F, drift, np.dstack([noise, fresh])), parents
 
 
-def doubt_imu(
-    block: Floats, place: Floats, reach: float, way: complex, speed: float, biases: Floats
-) -> tuple[Floats, Ints]:
+class Fix(NamedTuple):
+    """Where a track that has gone astray may be, and how it may move."""
+
+    place: Floats  # which may lack a height
+    reach: float
+    way: complex  # the leader's, which turns with each heading
+    speed: float
+
+
+def doubt_imu(block: Floats, biases: Floats, fix: Fix | None) -> tuple[Floats, Ints]:
     """With a hypothesis for each heading that the IMU has misled; and the parent of each, or -1.
 
-    They are within `reach` of this `place`. Each has about this `speed` and these `biases`, and
-    the `way` that the leader moves turns with its heading.
+    They have these `biases`. With no `fix`, the other sensors have held place and velocity right.
     """
     old = unpack(block)
     count, n = old["means"].shape
     # Had they been made in time, they would not have paid for the noise that the leader has needed.
-    new = _by_heading(
-        old, math.log(min(old["priors"]["misleads"] * max(usual_level(block), 1.0), _DOUBTFUL))
-    )
-    new["means"][:, FORCE_BIAS:ERRORS] = biases
-    new["means"][:, :3], new["means"][:, SHIFT], new["modes"]["blind"] = place, 0.0, 0.0
+    paid = max(usual_level(block), 1.0)
+    new = _by_heading(old, math.log(min(old["priors"]["misleads"] * paid, _DOUBTFUL)))
+    new["means"][:, FORCE_BIAS:ERRORS], new["levels"][:, 0] = biases, STATED
     for mean, root, turn in zip(new["means"], new["roots"], np.exp(1j * _TURNS), strict=True):
-        own, fresh = speed * way * turn, np.diag([reach] * 3 + [*_RELAPSE] + [0.0] * (n - ERRORS))
-        root[:3] = root[SHIFT] = 0.0
-        fresh[SHIFT, SHIFT], mean[3:5] = UNSHIFTED * np.eye(3), (own.real, own.imag)
-        root[3:5, ANGLES + 2] = np.multiply([-own.imag, own.real], root[ANGLES + 2, ANGLES + 2])
-        fresh[3:5, ANGLES + 2] = (_PACE + speed / 2) * np.array(
-            [(way * turn).real, (way * turn).imag]
-        )
+        fresh = np.diag([0.0] * 3 + [*_RELAPSE] + [0.0] * (n - ERRORS))
+        if fix:
+            _restart(mean, root, fresh, fix._replace(way=fix.way * turn))
         root[:] = triangular(np.hstack([root, fresh]))
-    new["levels"][:, 0] = STATED
+    new["modes"]["blind"] = 0.0
     new["modes"]["variance"] = new["modes"]["recent"] = np.minimum(new["modes"]["variance"], 1.0)
     both = {name: np.concatenate([old[name], new[name]]) for name in MIXTURE}
     return repack(block, **both), np.append(np.arange(count), [-1] * SECTORS)
+
+
+def _restart(mean: Floats, root: Floats, fresh: Floats, fix: Fix) -> None:
+    """Put one hypothesis at the fix, in place. `fresh` is the root of the errors that it gains."""
+    own, along = slice(len(fix.place)), np.array([fix.way.real, fix.way.imag])
+    mean[own], mean[3:5], mean[SHIFT] = fix.place, fix.speed * along, 0.0
+    root[own] = root[SHIFT] = 0.0
+    root[3:5, ANGLES + 2] = np.multiply([-mean[4], mean[3]], root[ANGLES + 2, ANGLES + 2])
+    fresh[:3, :3], fresh[SHIFT, SHIFT] = fix.reach * np.eye(3), UNSHIFTED * np.eye(3)
+    fresh[3:5, ANGLES + 2] = (_PACE + fix.speed / 2) * along
 
 
 def forget_heading(block: Floats, arm: float) -> tuple[Floats, Ints]:

@@ -120,59 +120,63 @@ def arrive(
     sums, memory, chart = fields(block := until(state, t)), state.memory, np.empty((3, 3))
     old, parents = unpack(memory), None
     aids = [part for part in parts if part.channel.sensor.name not in _OF_A_CAR and len(part.z)]
-    if aids and t - sums.doubted >= _SURPRISED and not state.unknown:
+    if aids and t - sums.doubted >= _SURPRISED and state.unknown.keys().isdisjoint("xy"):
         memory, parents = _question(state, aids[0], sums, bool(motion.imu and motion.imu.vehicle))
     move = moves(motion, block, unpack(memory)["means"].copy(), chart, follow=True)
     for slot in {part.channel.slot for part in aids if part.channel.shifted}:
         memory, move, own = branching.end_shifts(memory, move, t - old["sensors"]["heard"][slot])
         parents = own if parents is None else parents[own]
-    sums.chart = chart
+    # Vibration comes and goes in time, however fast the other sensors are.
+    priors, sums.chart = unpack(memory := memory.copy())["priors"], chart
+    heard = old["sensors"]["heard"][[part.channel.slot for part in parts]].min(initial=t)
+    priors["neighbour"] = priors["imu_neighbour"] * min(t - heard, 1.0)
     return state._replace(t=float(sums.start), sums=block, memory=memory), move, parents
 
 
 def _question(state: State, part: Part, sums: Any, car: bool) -> tuple[Floats, Ints | None]:
     """The memory with hypotheses of other headings if these are due, and their parents."""
     old, slot = unpack(state.memory), part.channel.slot
-    sensor, variance = old["sensors"][slot], old["modes"]["variance"][0, slot]
+    sensor, step = old["sensors"][slot], old["budget"]["noise_step"]
     speed, doubt = np.linalg.norm(old["means"][0, 3:5]), np.linalg.norm(old["roots"][0, 3:5])
-    rested = sums.now - sums.doubted >= _CALM
+    rested, agreed = sums.now - sums.doubted >= _CALM, not (sensor["surprises"] or sensor["misses"])
     if sums.unseen:
         read = (old["roles"][:, ANGLES + 2] & READS > 0) & (old["sensors"]["fused"] > -np.inf)
-        sums.unseen = not read.any() and (sums.levelling or speed < 4 * doubt + _CREEP / 4)
+        sums.unseen = not read.any() and (sums.levelling or speed < 3 * doubt + _CREEP / 4)
     turned = math.sqrt(max(3 - np.trace(sums.turn), 0.0)) / max(sums.now - sums.start, 1e-9)
-    if (
-        sums.unseen
-        and turned < _TWITCH
-        and rested
-        and doubt < 4 * _CREEP
-        and not (sensor["surprises"] or sensor["misses"])
-    ):
+    if sums.unseen and rested and agreed and turned < _TWITCH and doubt < 4 * _CREEP:
         arms = (np.linalg.norm(own.mount.arm) for own in state.channels.values() if own.mount)
         sums.doubted = sums.now
         return branching.forget_heading(state.memory, float(max(arms, default=0.0)))
-    level = branching.usual_level(state.memory)
-    noisy = max(variance, level) > old["budget"]["noise_step"]
-    if old["priors"]["misleads"] and (sensor["surprises"] > 1 or (noisy and rested)):
-        sums.doubted, place, last = sums.now, old["means"][0, :3], state.latest[slot][0]
-        reach = 2 * float(part.std[:, :3].min()) * bool((old["roles"][slot, :3] & LOCATES).any())
-        if (
-            part.channel.shifted
-            and len(last) == 1
-            and (np.abs(last[0, :3] - place) < _ASTRAY).all()
-        ):
-            place = last[0, :3] + old["means"][0, 3:6] * (sums.start - sensor["heard"])
-            reach += speed * (sums.start - sensor["heard"])
-        else:
-            reach *= math.sqrt(sensor["innovation"] * variance)
-        x = in_own_angles(state, old["means"][0])
-        way = np.exp(1j * (x[ANGLES + 2] if car else math.atan2(x[4], x[3])))
-        reach = min(reach + 2 * doubt, _ASTRAY)
-        pace = float(max(speed, sums.speed))
-        return branching.doubt_imu(state.memory, place, reach, way, pace, sums.trusted)
-    if not (sensor["surprises"] or sensor["misses"]) and variance < old["budget"]["noise_step"]:
+
+    noisy_aid = old["modes"]["variance"][0, slot] > step
+    noisy_imu = branching.usual_level(state.memory) > step
+    astray = sensor["surprises"] > 1 or (rested and noisy_aid)
+    if old["priors"]["misleads"] and (astray or (rested and noisy_imu)):
+        sums.doubted, fix = sums.now, _last_fix(state, part, sums, car) if astray else None
+        return branching.doubt_imu(state.memory, sums.trusted, fix)
+    if agreed and not noisy_aid:
         sums.speed = max(speed, _FADING * sums.speed)
-        sums.trusted = sums.trusted if noisy else old["means"][0, FORCE_BIAS:ERRORS]
+        sums.trusted = sums.trusted if noisy_imu else old["means"][0, FORCE_BIAS:ERRORS]
     return state.memory, None
+
+
+def _last_fix(state: State, part: Part, sums: Any, car: bool) -> branching.Fix:
+    """This sensor's last fix if it gave one, and else the leader's place."""
+    old, slot = unpack(state.memory), part.channel.slot
+    sensor, x = old["sensors"][slot], in_own_angles(state, old["means"][0])
+    place, last, speed = x[:3], state.latest[slot][0], float(np.linalg.norm(x[3:5]))
+    reach = 2 * float(part.std[:, :3].min()) * bool((old["roles"][slot, :3] & LOCATES).any())
+    if part.channel.shifted and len(last) == 1 and (np.abs(last[0, :3] - place) < _ASTRAY).all():
+        age = sums.start - sensor["heard"]
+        place, reach = last[0, :3] + x[3:6] * age, reach + speed * age
+    else:
+        reach *= math.sqrt(sensor["innovation"] * old["modes"]["variance"][0, slot])
+    return branching.Fix(
+        place[: 3 - ("z" in state.unknown)],
+        min(reach + 2 * float(np.linalg.norm(old["roots"][0, 3:5])), _ASTRAY),
+        np.exp(1j * (x[ANGLES + 2] if car else math.atan2(x[4], x[3]))),
+        max(speed, sums.speed),
+    )
 
 
 def on_another_clock(state: State, t: float) -> State:

@@ -21,7 +21,7 @@ from kalmansac.filter.navigating import turned_covariance
 from kalmansac.filter.reckoning import Reckoning
 from kalmansac.filter.state import chart_of
 from kalmansac.filter.status import Status
-from kalmansac.motion.strapdown import retract
+from kalmansac.motion.strapdown import TURNS, fields, retract
 
 _ANY_SHIFT = 1e4  # metres
 
@@ -106,6 +106,12 @@ def _with_samples(
     if nodes is None:
         return Smoothed(x, P, status, resets, [], [])
     x[~sampled], P[~sampled], status[~sampled] = nodes.x[own], nodes.P[own], nodes.status[own]
+    for k, estimate in enumerate(estimates):
+        if estimate._state.sums is None or fields(estimate._state.sums).sampled > -np.inf:
+            break
+        # Nothing tells how it turned before the first sample.
+        P[k, TURNS] = P[k, :, TURNS] = 0.0
+        x[k, TURNS], P[k, TURNS, TURNS] = estimate.x[TURNS], estimate.P[TURNS, TURNS]
     rows = [nodes.inliers[k] for k in own], [nodes.distances[k] for k in own]
     return Smoothed(x, P, status, nodes.resets[last.clip(0)], *rows)
 

@@ -51,9 +51,11 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
         blind = blind or not (state.placed or vast)
         usable.append(part._replace(z=part.z * np.nan) if blind else part)
 
+    bounds = ChainMap(motion.first_stds, *(part.channel.sensor.first_stds for part in parts))
+    for j in np.flatnonzero(unknown & np.isnan(std) & (widths < UNKNOWN / 1e3)):
+        std[j] = bounds.get(motion.states[j], np.nan)  # its sensor has come after the start
     placed = ~np.isnan(std)
     if placed.any():
-        bounds = ChainMap(motion.first_stds, *(part.channel.sensor.first_stds for part in parts))
         for j in np.flatnonzero(~placed & (widths > UNKNOWN / 1e3)):
             std[j] = first[j] = bounds.get(motion.states[j], vast)
             unknown[j] = motion.states[j] not in bounds

@@ -286,7 +286,8 @@ class KalmanSAC:
             state = state._replace(backlog=locating.remember(state.backlog, parts, t))
         link, replaced, status = move if state.placed else None, False, state.status
         if state.unknown and any(
-            not state.unknown.keys().isdisjoint(p.channel.names) for p in parts
+            not state.unknown.keys().isdisjoint((*p.channel.names, *p.channel.sensor.first_stds))
+            for p in parts
         ):
             state, parts, replaced = self._place(state, t, parts, move)
             move = self._still if replaced else move

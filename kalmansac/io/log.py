@@ -18,7 +18,6 @@ from kalmansac.io.frames import Frame, Map, stacked
 from kalmansac.io.names import DEGREE
 from kalmansac.io.table import Table
 from kalmansac.motion import Control, Motion
-from kalmansac.motion.inertial import LARGEST
 from kalmansac.sensors import Reading, Sensor
 
 # The map's origin comes from this many fixes at the start, so later ones cannot change it.
@@ -81,7 +80,7 @@ class Log:
         """One for each whole row; or for an IMU, blocks that `end` at these times."""
         whole, imu = np.isfinite(self.z).all(axis=1), motion.imu
         if imu:
-            whole &= (np.abs(self.z) < LARGEST).all(axis=1)
+            whole &= ~imu.is_wild(self.z)
             for name, unit in ("ax", imu.accel_unit), ("gx", imu.gyro_unit):
                 if unit in ("g", "deg/s") and self.table.column(name).size:
                     given = self.table.text(name).name

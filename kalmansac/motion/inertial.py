@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, finite, frozen, timestamp
+from kalmansac._arrays import Floats, Mask, finite, frozen, timestamp
 from kalmansac.motion import strapdown
 from kalmansac.motion.base import Control, Motion, Transition, density
 from kalmansac.motion.strapdown import ERRORS, FORCE_BIAS
@@ -26,7 +26,7 @@ _UNITS = {
     "gyro_unit": {"rad/s": 1.0, "deg/s": math.pi / 180},
 }
 _WAYS = dict(zip("flubrd", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
-LARGEST = 1e6  # in a sample, whatever its unit
+_LARGEST = np.repeat([2000.0, 100.0], 3)  # m/s^2 and rad/s; beyond them a sample is corrupt
 _FLOAT = np.dtype(np.float64)
 _SPEED, _CLIMB, _TILT, _ASKEW = 20.0, 3.0, 0.15, 0.1  # first deviations, in m/s and radians
 
@@ -73,6 +73,8 @@ class Inertial(Motion):
             )
         states = (*_NAVIGATION, *SHIFTS, *MOUNTING * bool(self.vehicle))
         self._settle(states=states, angles=("heading", "roll"), inputs=6, _ways=np.array(ways))
+        largest = _LARGEST / np.repeat([_UNITS[name][getattr(self, name)] for name in _UNITS], 3)
+        self._settle(_largest=largest, _sound=float(largest.min()))
 
     @property
     def imu(self) -> Inertial:
@@ -101,8 +103,8 @@ class Inertial(Motion):
         """A sample taken at time `t`; or a block, with a rising time for each row of `u`."""
         # In a third of the time of the general checks, since samples come by the million.
         if type(u) is np.ndarray and u.shape == (6,) and u.dtype is _FLOAT:
-            sound = isinstance(t, float) and abs(t) < 1e300 and math.hypot(*u.tolist()) < LARGEST
-            if sound:
+            timely = isinstance(t, float) and abs(t) < 1e300
+            if timely and math.hypot(*u.tolist()) < vars(self)["_sound"]:
                 return Control(float(t), frozen(u.copy()))
         values, times = finite("u", u), None if np.ndim(t) == 0 else finite("t", t)
         shape = (6,) if times is None else (times.size, 6)
@@ -110,13 +112,20 @@ class Inertial(Motion):
             raise ValueError(
                 f"u has shape {values.shape}, expected {shape}: ax, ay, az, gx, gy, gz"
             )
-        if np.abs(values).max() > LARGEST:
-            raise ValueError(f"a sample must be at most {LARGEST:g}, got {np.abs(values).max():g}")
+        if (wild := self.is_wild(values.reshape(-1, 6))).any():
+            raise ValueError(
+                f"the sample {values.reshape(-1, 6)[wild][0]} exceeds 200 g or 100 rad/s: it is "
+                "corrupt, or accel_unit or gyro_unit is wrong"
+            )
         if times is None:
             return Control(timestamp("t", t), frozen(values))
         if np.asarray(t).dtype.kind in "mM" or times.ndim > 1 or (np.diff(times) < 0).any():
             raise ValueError("a block's times must be a rising list of seconds")
         return Control(float(times[-1]), frozen(values), frozen(times))
+
+    def is_wild(self, samples: Floats) -> Mask:
+        """Which rows no IMU for navigation could have measured."""
+        return (np.abs(samples) > vars(self)["_largest"]).any(axis=1)
 
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         """Under one steady sample, in the body's own angles. The filter does not use this."""

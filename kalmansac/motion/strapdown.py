@@ -123,7 +123,8 @@ def add_sample(block: Floats, t: float, u: Floats) -> bool:
         value = sums.sample[a] = force[a] if a < 3 else rate[a - 3]
         sums.total[a], sums.squares[a] = sums.total[a] + value, sums.squares[a] + value**2
     if sums.levelling:
-        _level(sums, force, min(gap / min(t - sums.first + gap, _LEVELLING), 1.0) if known else 1.0)
+        share = gap / min(t - sums.first + gap, _LEVELLING) if t > sums.first else 1.0
+        _level(sums, force, min(share, 1.0))
         sums.levelling = not (sums.aided and t >= sums.first + _FIRST_LOOK)
     return t >= sums.due
 

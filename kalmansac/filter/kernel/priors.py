@@ -21,8 +21,10 @@ class Priors(NamedTuple):
     shift_lasts: float = 15.0  # seconds
     shift_stays: float = 0.2  # when that ends, it is the track that follows them
     misleads: float = 3e-4  # the IMU does, in a second
+    imu_neighbour: float = 0.03  # in place of `neighbour`, and in a second
     imu_stays_blind: float = 0.7  # in place of `stays_blind`, since the IMU carries the track
     imu_other_level: float = 2e-3  # and of `other_level`, since it feels every manoeuvre
+    imu_least_noise: float = 1 / 16  # and of `least_noise`, or it is blamed for an aid's wandering
 
     # The ladder of process noise
     neighbour: float = 5e-3  # the level moves by one rung, either way
@@ -70,7 +72,11 @@ class Priors(NamedTuple):
     favoured: float = 0.4  # the share of outliers from which a row's own log odds count in full
 
     def beside_imu(self) -> Priors:
-        return self._replace(stays_blind=self.imu_stays_blind, other_level=self.imu_other_level)
+        return self._replace(
+            stays_blind=self.imu_stays_blind,
+            other_level=self.imu_other_level,
+            least_noise=self.imu_least_noise,
+        )
 
     def steadfast(self) -> Priors:
         """With no jumps, and no noise that changes at once."""
@@ -80,6 +86,7 @@ class Priors(NamedTuple):
             shifts=0.0,
             misleads=0.0,
             neighbour=0.0,
+            imu_neighbour=0.0,
             redrawn=0.0,
             noise_changes=0.0,
         )
