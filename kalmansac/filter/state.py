@@ -79,7 +79,9 @@ def settings(motion: Motion, reacquire: bool, max_trials: int | None) -> tuple[P
     """What the filter's two options mean to the kernel."""
     most = Budget().trials
     budget = Budget(trials=most if max_trials is None else min(int(max_trials), most))
-    priors = Priors().beside_imu() if motion.imu else Priors()
+    priors = Priors()
+    if motion.imu:
+        priors, budget = priors.beside_imu(), budget._replace(crowd=budget.components / 2)
     return priors if reacquire else priors.steadfast(), budget
 
 

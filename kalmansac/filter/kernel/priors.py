@@ -97,6 +97,7 @@ class Budget(NamedTuple):
 
     components: float = 16  # of the target
     ghost_components: float = 8
+    crowd: float = 1e9  # past this many, weight is handed on and not dropped; only with an IMU
     groups: float = 24  # labellings of one reading
     trials: float = 2.0**60  # samples, in all of a reading's searches
     search_trials: float = 256  # in one search

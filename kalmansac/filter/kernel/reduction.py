@@ -59,12 +59,12 @@ def reduce(arena: Arena, budget: Any, mixture: Mixture, leader: int, order: Ints
             for ladder in range(mixture.levels.shape[1]):
                 level &= mixture.levels[k, ladder] == mixture.levels[c, ladder]
             lead = other.weight - own.weight
-            slight = full or lead > -(light if level else minor)
+            slight = (full and kept > budget.crowd) or lead > -(light if level else minor)
             limit = min(budget.slight if slight else budget.alike * level, least)
             gap = _gap(mixture, k, c, column) if limit else np.inf
             if gap < limit:
                 nearest, least = k, gap
-            if least < (budget.alike if 2 * kept > budget.components else budget.slight):
+            if least < (budget.alike if kept > budget.crowd else budget.slight):
                 break
         if nearest >= 0:
             _merge(mixture, nearest, c, components[nearest].weight - own.weight > -minor, column)

@@ -65,7 +65,7 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
         ghost = components[c].seen_by != TARGET
         order[count], targets, ghosts = c, targets - (not ghost), ghosts - ghost
         count += int((ghosts if ghost else targets) >= 0)
-    if 2 * parents.size[0] > budget.components:
+    if parents.size[0] > budget.crowd:
         _bequeath(scan, parents, children, order[:count])
     return count
 

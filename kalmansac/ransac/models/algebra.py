@@ -9,21 +9,10 @@ import numpy as np
 from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
-
-Vector = tuple[float, float, float]
+from kalmansac._rotations import Vector, dot
 
 #: Rows that span less than this share of their own scatter determine nothing.
 FLAT = 1e-13
-
-
-@kernel
-def dot(a: Vector, b: Vector) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@kernel
-def cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
 @kernel

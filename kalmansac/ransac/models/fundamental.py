@@ -10,11 +10,9 @@ import numpy as np
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel, methods
+from kalmansac._rotations import Vector, cross, dot
 from kalmansac.ransac.models.algebra import (
-    Vector,
-    cross,
     cubic_roots,
-    dot,
     gram,
     normalise,
     regress,

@@ -10,7 +10,8 @@ import numpy as np
 from kalmansac._arena import Arena, rewind, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel, methods
-from kalmansac.ransac.models.algebra import Vector, cross, dot, gram, normalise, regress, three
+from kalmansac._rotations import Vector, cross, dot
+from kalmansac.ransac.models.algebra import gram, normalise, regress, three
 from kalmansac.ransac.models.base import Frame, Matching
 from kalmansac.ransac.protocols import DEGENERATE
 

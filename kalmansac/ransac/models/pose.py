@@ -11,12 +11,10 @@ from numpy.typing import ArrayLike
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, finite, shaped
 from kalmansac._jit import kernel, methods
+from kalmansac._rotations import Vector, cross, dot
 from kalmansac.ransac.models.algebra import (
     FLAT,
-    Vector,
-    cross,
     cubic_roots,
-    dot,
     gram,
     mix,
     regress,
