@@ -27,11 +27,11 @@ class Estimates:
     """Pieces as tables, in the logs' own frame and times. What is unobserved is blank."""
 
     def __init__(self, plans: dict[str, Plan], by: str | None, with_types: bool) -> None:
-        written = [log.table.times for log in next(iter(plans.values())).logs]
+        logs = next(iter(plans.values())).logs
+        written = [log.table.times for log in logs]
         self._firsts = np.cumsum([0, *map(len, written)])
         times, keys = pd.concat(written), pd.Series(list(plans), list(plans), "string[pyarrow]")
         self._times = (typed(times) if with_types else times).array
-        logs = next(iter(plans.values())).logs
         # A delay moves a row from the time that was written for it.
         self._clock = logs[-1].times_at if any(log.delay for log in logs) else None
         self._by, self._keys = by, typed(keys, exact=True) if with_types else keys
@@ -41,9 +41,10 @@ class Estimates:
         track = Track.join([piece.track for piece in pieces])
         table, blank = track.to_frame(), np.vstack([piece.unobserved for piece in pieces])
         owners = np.repeat(np.arange(len(pieces)), [len(piece.track) for piece in pieces])
-        table["time"] = self._times.take(np.concatenate(list(map(self._rows, pieces))))
         if self._clock:
             table["time"] = self._clock(track.t)
+        else:
+            table["time"] = self._times.take(np.concatenate(list(map(self._rows, pieces))))
         for name, rows in zip(track.states, blank.T, strict=True):
             if rows.any():
                 table.loc[rows, [name, f"std_{name}"]] = np.nan

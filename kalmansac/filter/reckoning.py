@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask, frozen
-from kalmansac.filter.bounding import RISK, mixture_bound
+from kalmansac.filter.bounding import gaussian_bound, mixture_bound
 from kalmansac.filter.estimate import Estimate, Rival
 from kalmansac.filter.navigating import carry_on
 from kalmansac.filter.state import State
@@ -43,8 +41,7 @@ class Reckoning(Estimate):
     def bound(self) -> float:
         """That of its P, or of the hypotheses at the last reading if that is larger."""
         assert self._state.summary
-        (aa, ab), (_, bb) = self.P[:2, :2].tolist()
-        own = math.sqrt(-2 * math.log(RISK) * ((aa + bb) / 2 + math.hypot((aa - bb) / 2, ab)))
+        own = float(gaussian_bound(self.P[None, :2, :2])[0])
         memory, x, plane = self._state.memory, self._state.summary.x.copy(), self._state.plane
         return max(own, mixture_bound(np.empty(len(memory)), memory, x, self._lasting(), plane))
 

@@ -270,7 +270,8 @@ class KalmanSAC:
 
     def _aid(self, state: State, t: float, readings: tuple[Reading, ...]) -> tuple[State, Estimate]:
         state, parts = self._check(state, readings)
-        parts = [part._replace(spin=navigating.spin(state)) for part in parts]
+        spin = navigating.spin(state)
+        parts = [part._replace(spin=spin) for part in parts]
         state, move, parents = navigating.arrive(state, self._motion, t, parts)
         state, estimate = self._judge(state, t, move, readings, parts, parents)
         state, estimate._result = navigating.depart(state, estimate._result)
