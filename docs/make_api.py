@@ -21,7 +21,7 @@ RESULTS = {
     ]
 }
 UNMADE = {"Estimate", "Track", "Status", "Mode", "Reading", "Control", "Fit", "Structures", "Scene"}
-UNMADE |= {"Motion", "Sensor", "Model", "Stats"}
+UNMADE |= {"Frame", "Tracks", "Crowd", "Motion", "Sensor", "Model", "Stats"}
 SHARED, INTERNAL = ["reading", "residuals"], {"abandon", "gather", "restart", "skip", "spins"}
 
 

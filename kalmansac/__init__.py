@@ -3,6 +3,9 @@
 from kalmansac import motion, ransac, sensors
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.from_filterpy import robust_update
+from kalmansac.filter.many.frame import Frame
+from kalmansac.filter.many.tracker import MultiTracker
+from kalmansac.filter.many.tracks import Tracks
 from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
@@ -17,10 +20,13 @@ from kalmansac.streaming.sync import stream
 __all__ = [
     "Estimate",
     "Fleet",
+    "Frame",
     "Inbox",
     "KalmanSAC",
+    "MultiTracker",
     "Status",
     "Track",
+    "Tracks",
     "astream",
     "motion",
     "precompile",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints
+from kalmansac.motion.boxes import BOX
 from kalmansac.sensors import Bearing, Position, Range, RangeBearing, Sensor
 
 if TYPE_CHECKING:
@@ -110,6 +111,57 @@ def draw_fleet(table: pd.DataFrame, by: str, title: str) -> Figure:
     axes.set_title(title, loc="left", weight="bold", parse_math=False)
     if len(axes.lines) <= 10:
         figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+class Points(NamedTuple):
+    t: Floats
+    places: Floats
+    ids: Ints
+
+
+def draw_many(
+    tracks: Points, rows: Points, names: tuple[str, ...], title: str,
+    make: Callable[..., Any] | None = None, geographic: bool = False,
+) -> Figure:  # fmt: skip
+    """Each track in its colour: on the plane, and along its first axis over time."""
+    from matplotlib import colormaps
+    from matplotlib.collections import LineCollection
+    from matplotlib.figure import Figure
+
+    figure = (make or Figure)(figsize=(11, 5.4), dpi=130, layout="constrained")
+    boxes, start = names == BOX, rows.t.min(initial=np.inf)
+    names = ("x (px)", "y (px)") if boxes else ("east (m)", "north (m)") if geographic else names
+    order = np.argsort(tracks.ids, kind="stable")
+    ids, firsts = np.unique(tracks.ids[order], return_index=True)
+    palette = np.delete(colormaps["tab10"](np.arange(10)), 7, axis=0)  # clutter has the grey
+    table, seen = (
+        np.column_stack(
+            [own.t - start, own.places[:, :2] + own.places[:, 2:4] / 2 if boxes else own.places]
+        )
+        for own in (tracks, rows)
+    )
+    shown = np.isfinite(seen).all(axis=1) & (np.arange(len(seen)) % (1 + len(seen) // 30_000) == 0)
+    if shown.any():
+        shown &= _within(seen[:, 1:], table[:, 1:] if len(table) else seen[shown][:1, 1:])
+    views = [[1, 2], [0, 1]] if len(names) > 1 else [[0, 1]]
+    for axes, view in zip(figure.subplots(1, len(views), squeeze=False)[0], views, strict=True):
+        axes.spines[["top", "right"]].set_visible(False)
+        colours = np.where(
+            rows.ids[shown, None] < 0, [0.7, 0.73, 0.76, 1], palette[rows.ids[shown] % 9]
+        )
+        axes.scatter(*seen[shown][:, view].T, s=4, c=colours, lw=0, alpha=0.5)
+        paths = np.split(table[order][:, view], firsts)[1:]
+        axes.add_collection(LineCollection(paths, colors=palette[ids % 9], lw=1.3))
+        for number, path in zip(ids, paths, strict=True) if len(ids) <= 40 else ():
+            axes.annotate(str(number), path[-1], color=palette[number % 9], size=8, weight="bold")
+        axes.autoscale_view()
+        axes.set(**{f"{a}label": ("time (s)", *names)[k] for a, k in zip("xy", view, strict=True)})
+        if view[0]:
+            axes.set_aspect("equal", adjustable="datalim")
+            axes.yaxis.set_inverted(boxes)
+    figure.axes[0].set_title(title, loc="left", weight="bold", parse_math=False)
+    figure.axes[-1].set_title(f"{len(ids):,} tracks; rows of none are grey", loc="right", size=10)
     return figure
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_models import ROWS, SENSORS
+from test_models import PLANE, ROWS, SENSORS
 
 import kalmansac as ks
 from kalmansac._jit import on_compile
@@ -54,6 +54,14 @@ def drive_every_sensor():
             kf.forecast(k + 0.5)
         kf.reset(np.zeros(n, int), np.asfortranarray(np.eye(n)))
         kf.step(reading._replace(t=12.0, z=np.asfortranarray(reading.z)))
+    radar, tracker = ks.sensors.Radar([1, 0.1], reach=9), ks.MultiTracker(PLANE)
+    boxes, camera = ks.MultiTracker(ks.motion.Box()), ks.sensors.Box()
+    for t, layout in enumerate(LAYOUTS):
+        z = layout(np.ones((t, 2)))
+        points = ks.sensors.Position(1).reading(t, z, R=layout(np.eye(2)), classes=np.arange(t))
+        tracker.run([points, radar.reading(t, z)]).smooth()
+        tracker.forecast(t + 0.5)
+        boxes.step(camera.reading(t, layout(np.ones((t, 4))), scores=layout(np.ones(t))))
     anchors, radio = np.random.default_rng(0).normal(size=(9000, 2)), ks.sensors.Range(0.1)
     ks.KalmanSAC(ks.motion.RandomWalk(2, 1.0)).step(
         radio.reading(0, np.hypot(*anchors.T), anchors=anchors)
@@ -83,7 +91,7 @@ def test_the_step_releases_the_gil(monkeypatch):
             order.append("step")
 
     monkeypatch.setattr(fusing, "step", watched)
-    monkeypatch.setattr(fusing._scratch, "words", np.empty(2**26))
+    monkeypatch.setattr(fusing.scratch, "words", np.empty(2**26))
     other = threading.Thread(target=lambda: (entering.wait(), order.append("other")))
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1000)  # so that the other thread runs only if the lock is released

@@ -26,7 +26,9 @@ def test_page(page):
     text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(code, names)
-    for command in re.findall(r"^kalmansac ((?:track|fit \w+) examples.*)", text, re.MULTILINE):
+    for command in re.findall(
+        r"^kalmansac ((?:track|track --many|fit \w+) examples.*)", text, re.MULTILINE
+    ):
         assert main(shlex.split(command, comments=True)) == 0
     for study in re.findall(r"```toml\n(title.*?)```", text, re.DOTALL):
         Path("study.toml").write_text(study)
@@ -94,6 +96,11 @@ def test_drone_example(run):
     rows = re.findall(r"(\d+\.\d) +(\d+\.\d) +(\d+\.\d)", run("examples/drone.py"))
     gated, ours = ([float(value) for value in row] for row in rows)
     assert max(ours[:2]) < 3 and ours[1] < gated[1] / 3
+
+
+def test_harbour_example(run):
+    assert "8 boats, 8 long tracks" in run("examples/harbour.py")
+    assert Path("harbour.png").exists()
 
 
 def test_fusion_example(run):

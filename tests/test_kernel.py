@@ -124,10 +124,10 @@ def test_blindness_lasts_only_beside_a_witness():
     assert modes.forecast(priors, both, 0, [1], 0.0)[1:3] == (priors.stays_blind, 0)
 
 
-def test_claims_on_one_group_equal_enumeration(rng):
+def test_claims_on_one_group_equal_enumeration(arena, rng):
     ratios, birth = rng.normal(0, 3, (3, 2)), rng.normal(size=1)
-    tables = ratios, np.full((3, 1), -np.inf), np.empty((4, 1)), np.zeros(4)
-    objects._propagate(ghosts := objects._Ghosts(np.arange(3), *tables), birth)
+    tables = ratios, np.empty((4, 1)), np.zeros(4)
+    objects._compete(arena, ghosts := objects._Ghosts(np.arange(3), *tables), birth)
     taken = [ratios[i, 0] + ratios[:, 1].sum() - ratios[i, 1] for i in range(3)]
     total = logsumexp([*taken, np.logaddexp(0, birth[0]) + ratios[:, 1].sum()])
     assert ghosts.otherwise[3, 0] == pytest.approx(total - ratios[:, 1].sum())

@@ -122,7 +122,7 @@ def test_dask_gives_the_same_results_though_a_worker_is_killed():
 )
 def test_the_quick_form_of_each_study(path):
     assert main(["simulate", str(path), "--quick"]) == 0
-    assert results(f"out/{path.stem}-quick").rmse.notna().all()
+    assert results(f"out/{path.stem}-quick").ratio.notna().all()
 
 
 def test_a_recorded_log_as_the_scene():

@@ -26,6 +26,21 @@ def add_dialect(parser: argparse.ArgumentParser) -> None:
     add("--topic", help="of a ROS bag or a ULog file")
 
 
+def add_many(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for many targets").add_argument
+    add(
+        "--many", action="store_true", help="rows are unlabelled detections: points, fixes or boxes"
+    )
+    add("--extended", action="store_true", help="a target may give many rows in a scan")
+    add("--fps", type=positive, help="frames a second, if they are numbered in place of times (30)")
+
+
+def check_many(args: argparse.Namespace) -> None:
+    for option in () if args.many else ("extended", "fps"):
+        if getattr(args, option):
+            raise ValueError(f"--{option} needs --many")
+
+
 def add_times(add: Any) -> None:
     def checked(text: str) -> str:
         try:

@@ -13,6 +13,8 @@ import numpy as np
 from kalmansac._files import all_or_none
 from kalmansac.cli.options import (
     add_dialect,
+    add_many,
+    check_many,
     check_paths,
     dialect_of,
     positive,
@@ -70,6 +72,7 @@ def add_command(commands: Any) -> None:
         metavar="STD,SECONDS",
         help="the part of --std that persists, or one for each axis, and for how long",
     )
+    add_many(parser)
     add_dialect(parser)
     parser.set_defaults(run=run)
 
@@ -78,10 +81,14 @@ def run(args: argparse.Namespace) -> None:
     # pandas is slow to import, and --help needs none of this.
     import pyarrow
 
+    from kalmansac.cli import many
     from kalmansac.cli.following import follow
     from kalmansac.cli.noise import estimate_each
     from kalmansac.cli.outputs import write
 
+    check_many(args)
+    if args.many:
+        return many.run(args)
     plans = _read(args)
     pyarrow.default_memory_pool().release_unused()
     plan = next(iter(plans.values()))

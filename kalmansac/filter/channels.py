@@ -107,7 +107,7 @@ class Channel:
 
     def plain_rows(self, reading: Reading) -> Rows | None:
         """At once, if the reading brings nothing but z, and one like it has been seen."""
-        _, sensor, z, std, R, ids, context, favour, _ = reading
+        _, sensor, z, std, R, ids, context, favour, _, _, _ = reading
         H, plain = self.H, std is R is ids is context is favour is None
         if H is None or self._plain_std is None or not plain or sensor is not self.given:
             return None
@@ -149,7 +149,7 @@ class Channel:
             )
         if not plain or self._plain_std is None or self._plain_std.shape[1] != d:
             given = np.asarray(self.sensor.std if plain else reading.std)
-            std = self._white(_broadcast_std(given, z[:1] if plain else z, d))
+            std = self._white(broadcast_std(given, z[:1] if plain else z, d))
             if not plain:
                 return Part(self, z, reading.context, favour, std, None, reading.ids)
             self._plain_std = std
@@ -269,7 +269,7 @@ def check_size(parts: list[Part], states: int) -> None:
         )
 
 
-def _broadcast_std(std: Floats, z: Floats, d: int) -> Floats:
+def broadcast_std(std: Floats, z: Floats, d: int) -> Floats:
     rows = len(z) if std.ndim == 2 or (d == 1 and std.size != 1) else 1
     try:
         full = np.broadcast_to(std[:, None] if d == 1 and std.ndim == 1 else std, (rows, d))
@@ -282,8 +282,13 @@ def _broadcast_std(std: Floats, z: Floats, d: int) -> Floats:
     return np.array(full, order="C")
 
 
-def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
-    """Each row's deviations, and the matrix that first makes its components independent."""
+def covariances(R: Floats, z: Floats) -> Floats:
+    """One for each row, checked."""
+    _factorise(R, z)
+    return np.array(_for_each_row(R, z), order="C")
+
+
+def _for_each_row(R: Floats, z: Floats) -> Floats:
     rows, d = z.shape
     if d == 1 and R.shape in ((), (1,), (rows,), (rows, 1)):
         R = R.reshape(-1, 1, 1)
@@ -291,7 +296,12 @@ def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
         R = np.diag(np.full(d, R))
     if R.shape not in ((d, d), (1, d, d), (rows, d, d)):
         raise ValueError(f"R has shape {R.shape}, expected {(d, d)} or {(rows, d, d)}")
-    R = np.broadcast_to(R, (rows, d, d))
+    return np.broadcast_to(R, (rows, d, d))
+
+
+def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
+    """Each row's deviations, and the matrix that first makes its components independent."""
+    R, d = _for_each_row(R, z), z.shape[1]
     variances = R.diagonal(axis1=1, axis2=2)
     known = np.isfinite(z) & ~(variances >= 1e300)
     if not (variances[known] >= LEAST_STD**2).all():

@@ -1,24 +1,17 @@
-"""A filter's state as a file: a NumPy .npz archive of named arrays and one JSON header.
+"""A filter's state as the contents of an `archive`.
 
 Any change to what it holds, the kernel's records included, needs a new FORMAT and a migration.
 """
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import json
-import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kalmansac import motion as motions
 from kalmansac._arrays import Floats, frozen
-from kalmansac._files import all_or_none
-from kalmansac.filter import lasting, migration
+from kalmansac.filter import archive, lasting, migration
 from kalmansac.filter.kernel.ladder import RUNGS, STATED
 from kalmansac.filter.kernel.memory import LASTING, SENSOR, repack, unpack
 from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
@@ -32,21 +25,16 @@ from kalmansac.filter.state import (
     settings,
 )
 from kalmansac.filter.status import Status
-from kalmansac.motion import Combined, Motion, Nonlinear, strapdown
+from kalmansac.motion import Motion, strapdown
 
-FORMAT = 3
-MOST_BYTES = 2**28
 # The priors are not stored, so that a loaded filter has those of the version that loads it.
 _MEMORY = [name for name in LASTING if name not in ("priors", "budget", "ladders")]
 _PLAIN = {"seed": int, "resets": int, "placed": bool}
 
 
-def save(path: Path, motion: Motion, state: State) -> None:
+def contents(motion: Motion, state: State) -> archive.Contents:
     memory = unpack(state.memory)
-    header = {
-        "format": FORMAT,
-        "motion": _describe(motion),
-        "states": motion.states,
+    header = archive.header_for(motion, "KalmanSAC") | {
         "t": state.t,
         "status": state.status,
         "sensors": state.sensors,
@@ -57,7 +45,7 @@ def save(path: Path, motion: Motion, state: State) -> None:
         "max_trials": int(memory["budget"]["trials"]),
         **{name: kind(getattr(state, name)) for name, kind in _PLAIN.items()},
     }
-    arrays = {"header": np.array(json.dumps(header)), "control": state.control}
+    arrays = {"control": state.control}
     arrays |= {name: memory[name] for name in _MEMORY}
     arrays |= {f"latest{slot}": values for slot, values in enumerate(state.latest)}
     if state.lasting is not None:
@@ -70,54 +58,17 @@ def save(path: Path, motion: Motion, state: State) -> None:
     for k, entry in enumerate(state.backlog):
         arrays |= {f"z{k}": entry.z, f"std{k}": entry.std}
         arrays |= {} if entry.context is None else {f"context{k}": entry.context}
-    with all_or_none([path]) as drafts, drafts[path].open("wb") as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
+    return header, arrays
 
 
-def load(path: Path, motion: Motion | None) -> tuple[Motion, State]:
-    with path.open("rb") as file, _blaming(path):
-        header, arrays = _read(file)
-        if not (newer := header["format"] > FORMAT):
-            states, inputs = tuple(header["states"]), arrays["control"].size
-            motion = motion or _build(header["motion"])
-    if newer:
-        raise ValueError(
-            f"{path} has format {header['format']}, and this version of kalmansac reads up to "
-            f"{FORMAT}: upgrade it"
-        )
-    if motion is None:
-        raise ValueError(f"{path} was saved with a motion of your own: pass it as motion=")
-    if motion.states != states or motion.inputs != inputs:
-        raise ValueError(
-            f"{path} has the states {states} and {inputs} inputs, and the motion has "
-            f"{motion.states} and {motion.inputs}"
-        )
-    with _blaming(path):
+def restore(path: Path, contents: archive.Contents, given: Motion | None) -> tuple[Motion, State]:
+    motion, (header, arrays) = archive.motion_of(path, contents, given, "KalmanSAC"), contents
+    with archive.blaming(path):
         if header["format"] == 1:
             header, arrays = migration.from_format_1(header, arrays)
         if header["format"] <= 2:
             header, arrays = migration.from_format_2(header, arrays)
         return motion, _restore(header, arrays, motion)
-
-
-@contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # zip, JSON and NumPy each fail in many ways
-        raise ValueError(f"{path} is damaged, or is not a checkpoint: {error}") from error
-
-
-def _read(file: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    with zipfile.ZipFile(file) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-            raise ValueError("it holds more than the limit of 256 MiB")
-        if (name := archive.testzip()) is not None:
-            raise ValueError(f"the checksum of {name} is wrong")
-    file.seek(0)
-    with np.load(file, allow_pickle=False) as archive:
-        arrays = dict(archive)
-    return json.loads(arrays["header"].item()), arrays
 
 
 def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> State:
@@ -139,9 +90,7 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> 
         "roles": ((sensors, n), np.int64),
         "shift": ((n,), np.float64),
     }
-    for name, (shape, kind) in expected.items():
-        if arrays[name].shape != shape or arrays[name].dtype != kind:
-            raise ValueError(f"{name} has the wrong shape or type")
+    archive.check(arrays, expected)
     # The compiled step uses these as indices, and checks no bounds.
     owners, levels = arrays["components"]["seen_by"], arrays["levels"]
     sound = owners[0] == TARGET and ((owners >= TARGET) & (owners < sensors)).all()
@@ -203,24 +152,3 @@ def _restore_lasting(arrays: dict[str, Any], n: int, sensors: int) -> Floats:
         getattr(table, name)[:] = arrays[f"lasting_{name}"]
     table.sizes[3] = used
     return block
-
-
-def _describe(motion: Any) -> Any:
-    """A built-in model's kind and arguments; None for one that holds a user's code."""
-    kind = type(motion).__name__
-    if isinstance(motion, Nonlinear) or getattr(motions, kind, None) is not type(motion):
-        return None
-    if isinstance(motion, Combined):
-        parts = [_describe(part) for part in motion.parts]
-        return parts if all(parts) else None
-    return {"kind": kind, **dataclasses.asdict(motion)}
-
-
-def _build(description: Any) -> Any:
-    if isinstance(description, list):
-        return Combined(tuple(map(_build, description)))
-    if description is None:
-        return None
-    if (kind := description.pop("kind")) not in motions.__all__:
-        raise ValueError(f"there is no motion {kind!r}")
-    return getattr(motions, kind)(**description)

@@ -33,7 +33,7 @@ class _Scratch(threading.local):
         self.words = np.empty(2**16)
 
 
-_scratch = _Scratch()
+scratch = _Scratch()
 
 
 def fuse(state: State, t: float, move: Transition, rows: Rows, hint: Floats = NO_HINT) -> Result:
@@ -42,14 +42,14 @@ def fuse(state: State, t: float, move: Transition, rows: Rows, hint: Floats = NO
     n, previous = F.shape[1], state.latest[slot] if slot >= 0 else NOTHING
     x, P, inliers = np.empty(n), np.empty((n, n)), np.empty(z.shape[1], np.bool_)
     while True:
-        words = _scratch.words
+        words = scratch.words
         try:
             found = step(
                 words, state.memory, F, drift, noise, z, H, std, favour, values, previous,
                 hint, slot, t, state.seed, x, P, inliers,
             )  # fmt: skip
         except MemoryError:
-            _scratch.words = np.empty(4 * len(words))
+            scratch.words = np.empty(4 * len(words))
         else:
             # A NamedTuple's own constructor is slow.
             memory, findings = words[found[-2] : found[-1]].copy(), tuple.__new__(Findings, found)
@@ -60,7 +60,7 @@ def recall(state: State, slot: int, keys: Floats) -> Floats:
     """The log odds that each channel's last verdict adds to its being true now."""
     odds = np.zeros(len(keys))
     if state.lasting is not None:
-        lasting.recall(_scratch.words, state.lasting, state.memory, slot, keys, odds)
+        lasting.recall(scratch.words, state.lasting, state.memory, slot, keys, odds)
     return odds
 
 
@@ -80,10 +80,10 @@ def follow(
         table = lasting.with_room(table, len(result.x), len(latest), more)
         stated = state.channels[state.sensors[slot]].lasting if slot >= 0 else NO_KEYS
         # It needs less room than the step that has just been taken, but for its table.
-        if len(_scratch.words) < 4 * len(table):
-            _scratch.words = np.empty(4 * len(table))
+        if len(scratch.words) < 4 * len(table):
+            scratch.words = np.empty(4 * len(table))
         lasting.consider(
-            _scratch.words, table, result.memory, move.F, dt, t, *rows[:3], keys, stated, slot,
+            scratch.words, table, result.memory, move.F, dt, t, *rows[:3], keys, stated, slot,
             result.inliers, result.P,
         )  # fmt: skip
     changed = t, state.sums, result.memory, status, state.control, resets, latest, table

@@ -22,7 +22,7 @@ from kalmansac._arrays import (
     shaped,
     timestamp,
 )
-from kalmansac.filter import angles, checkpoint, lasting, locating, navigating, starting
+from kalmansac.filter import angles, archive, checkpoint, lasting, locating, navigating, starting
 from kalmansac.filter.channels import Channel, Part, check_size
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import NO_KEYS, Result, follow, fuse, overflow, recall
@@ -144,7 +144,7 @@ class KalmanSAC:
             if result.findings.finite:
                 self._state = state = follow(state, t, move, rows, result)
                 return Estimate(state, (reading,), move, result)
-        self._state, estimate = self._advance(state, _common_time(messages), messages)
+        self._state, estimate = self._advance(state, common_time(messages), messages)
         return estimate
 
     def forecast(self, t: float) -> Estimate:
@@ -199,12 +199,19 @@ class KalmanSAC:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, from which `load` continues bit for bit. It replaces `path` whole."""
-        checkpoint.save(Path(path), self._motion, self._state)
+        archive.write(Path(path), self._contents())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], motion: Motion | None = None) -> KalmanSAC:
         """The filter that was saved. A checkpoint holds no code, so pass a `motion` of your own."""
-        motion, state = checkpoint.load(Path(path), motion)
+        return cls._restored(Path(path), archive.read(Path(path)), motion)
+
+    def _contents(self) -> archive.Contents:
+        return checkpoint.contents(self._motion, self._state)
+
+    @classmethod
+    def _restored(cls, path: Path, contents: archive.Contents, motion: Motion | None) -> KalmanSAC:
+        motion, state = checkpoint.restore(path, contents, motion)
         kf = cls(motion)
         kf._state = state
         return kf
@@ -218,11 +225,7 @@ class KalmanSAC:
     def _advance(
         self, state: State, t: float, messages: Sequence[Message]
     ) -> tuple[State, Estimate]:
-        dt = 0.0 if state.t is None else t - state.t
-        if dt < 0:
-            raise ValueError(f"time {t} is earlier than the last step's, {state.t}")
-        if dt > _LONGEST_STEP:
-            raise ValueError(f"a step of {dt:g} is too long: check the units of time")
+        dt = elapsed(state.t, t)
         controls = [m for m in messages if isinstance(m, Control)]
         readings = tuple(m for m in messages if isinstance(m, Reading))
         if state.sums is not None:
@@ -321,7 +324,7 @@ class KalmanSAC:
             detects = sensor.name not in channelled
             known = channel is not None and (channel.given is sensor or channel.given == sensor)
             if not (known and channel and channel.detects == detects):
-                state = enrol(state, sensor, detects, self._motion, _names_in_use(readings))
+                state = enrol(state, sensor, detects, self._motion, names_in_use(readings))
         parts = [state.channels[reading.sensor.name].check(reading) for reading in readings]
         check_size(parts, len(self._motion.states))
         return state, parts
@@ -387,7 +390,16 @@ def batches(messages: Iterable[Message]) -> Iterable[tuple[Message, ...]]:
     return (tuple(batch) for _, batch in itertools.groupby(ordered, _time))
 
 
-def _names_in_use(readings: Sequence[Reading]) -> set[str]:
+def elapsed(last: float | None, t: float) -> float:
+    dt = 0.0 if last is None else t - last
+    if dt < 0:
+        raise ValueError(f"time {t} is earlier than the last step's, {last}")
+    if dt > _LONGEST_STEP:
+        raise ValueError(f"a step of {dt:g} is too long: check the units of time")
+    return dt
+
+
+def names_in_use(readings: Sequence[Reading]) -> set[str]:
     sensors: dict[str, Sensor] = {}
     for sensor in (reading.sensor for reading in readings):
         if sensors.setdefault(sensor.name, sensor) != sensor:
@@ -403,7 +415,7 @@ def _time(message: Message) -> float:
     return message.t
 
 
-def _common_time(messages: Sequence[Message]) -> float:
+def common_time(messages: Sequence[Message]) -> float:
     if not messages:
         raise TypeError("step needs a reading or a control; forecast(t) only predicts")
     t = _time(messages[0])

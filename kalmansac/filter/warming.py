@@ -6,6 +6,7 @@ import functools
 
 import numpy as np
 
+from kalmansac.filter.many.tracker import MultiTracker
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Inertial, RandomWalk
 from kalmansac.sensors import Position, Range
@@ -18,6 +19,7 @@ def precompile() -> None:
     anchors = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 8.0], [6.0, 8.0]])
     log = [Range(0.1).reading(t, [5, 5, 5, 9], anchors=anchors) for t in (0.0, 1.0)]
     KalmanSAC(RandomWalk(2, 1.0)).run(log)
+    MultiTracker(RandomWalk(2, 1.0)).step(Position(1.0).reading(0.0, [0, 0]))
     kf, still = KalmanSAC(imu := Inertial()), [0.0, 0.0, 9.8, 0.0, 0.0, 0.0]
     kf.step(imu.control(0.0, still), Position(1.0, offset=[1, 0, 0]).reading(0.0, [0, 0, 0]))
     kf.step(imu.control([0.1, 0.2], [still] * 2))

@@ -81,15 +81,15 @@ def read_controls(table: Table, names: Sequence[str]) -> Log:
     u[table.spoiled] = np.nan
     if not np.isfinite(u).all(axis=1).any():
         raise table.error(f"no row holds all of {', '.join(names)}")
-    return _in_order(Log(table, np.arange(len(t)), t, u))
+    return in_order(Log(table, np.arange(len(t)), t, u))
 
 
-def read_rows(table: Table, kind: type) -> Log:
+def read_rows(table: Table, kind: type, t: Floats | None = None) -> Log:
     """All of them that have a time, whatever objects they are of."""
     if kind in CONTROLS:
         return read_controls(table, CONTROLS[kind])
     (names, wanted), position = COLUMNS[kind], kind is sensors.Position
-    geodetic, t = position and "latitude" in table, table.timing.seconds
+    geodetic, t = position and "latitude" in table, table.timing.seconds if t is None else t
     names = ("value",) if position and "x" not in table and "value" in table else names
     if not geodetic:
         _check_units(table, [*names, *(name for group in wanted.values() for name in group)])
@@ -108,13 +108,13 @@ def read_rows(table: Table, kind: type) -> Log:
     ids = None
     if channel := next((name for name in _CHANNELS if arguments and name in table), None):
         ids = arguments.get("systems", "") + table.text(channel).to_numpy(object)
-    log = _in_order(Log(table, np.arange(len(t)), t, z, arguments, geodetic, None, std, ids))
+    log = in_order(Log(table, np.arange(len(t)), t, z, arguments, geodetic, None, std, ids))
     if not np.isfinite(log.z[:, :2]).all(axis=1).any() and (geodetic or not np.isfinite(z).any()):
         raise table.error("no row holds a reading")
     return log
 
 
-def _in_order(log: Log) -> Log:
+def in_order(log: Log) -> Log:
     if (np.diff(log.t, append=np.inf) >= 0).all():
         return log
     return log.take(np.argsort(log.t, kind="stable")[: np.isfinite(log.t).sum()])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from kalmansac._arrays import Floats, Ints
 from kalmansac._calculus import wrap
+from kalmansac.filter.many.tracks import Tracks
 from kalmansac.filter.track import Track
 from kalmansac.io.frames import Frame, Map, stacked
 from kalmansac.io.names import DEGREE
@@ -23,6 +25,7 @@ from kalmansac.sensors import Reading, Sensor
 # The map's origin comes from this many fixes at the start, so later ones cannot change it.
 _FIRST_FIXES = 15
 _CHUNK = 2**14  # rows that are projected at once, or show how all are rounded
+_LONGEST_GAP = 100  # empty frames in a row, after which time just passes
 _BY_ROW = ("order", "t", "z", "std", "ids")
 
 
@@ -42,6 +45,7 @@ class Log:
     ids: NDArray[Any] | None = None  # of each row's anchor, landmark or satellite
     fixes: Floats | None = None  # the first rows of z, before it was put in the frame
     delay: float = 0.0  # that has been taken from `t`
+    fps: float | None = None  # if the table numbers frames in place of times
 
     @property
     def starts(self) -> Ints:
@@ -63,7 +67,7 @@ class Log:
         return grid
 
     def readings(self, sensor: Sensor) -> list[Reading]:
-        """One for each distinct time."""
+        """One for each distinct time. Frames that are left out give empty ones."""
         if not (starts := self.starts.tolist()):
             return []
         optional = {"std": self.deviations(sensor), "ids": self.ids}
@@ -73,8 +77,14 @@ class Log:
             sensor.reading(t, self.z[rows], **{k: v[rows] for k, v in given.items()})
             for t, rows in zip(times, spans, strict=True)
         )
-        clock = self.times_at
-        return [tuple.__new__(Reading, (*reading[:-1], clock)) for reading in made]
+        clock, none = self.times_at, self.z[:0]
+        readings = [tuple.__new__(Reading, (*reading[:-1], clock)) for reading in made]
+        if self.fps:
+            pairs = itertools.pairwise(round(t * self.fps) for t in times)
+            gaps = (k for a, b in pairs for k in range(a + 1, min(b, a + _LONGEST_GAP)))
+            readings += [sensor.reading(k / self.fps, none)._replace(clock=clock) for k in gaps]
+            readings.sort(key=lambda reading: reading.t)
+        return readings
 
     def controls(self, motion: Motion, ends: Floats | None = None) -> list[Control]:
         """One for each whole row; or for an IMU, blocks that `end` at these times."""
@@ -95,13 +105,15 @@ class Log:
         """Each row's own, or else the sensor's; None if no row has its own."""
         return None if self.std is None else np.where(np.isnan(self.std), sensor.std, self.std)
 
-    def describe(self, track: Track) -> pd.DataFrame:
+    def describe(self, track: Track | Tracks) -> pd.DataFrame:
         """A track of these readings as a table, in latitude and longitude if the log was."""
         table = track.to_frame().assign(time=self.times_at(track.t))
         return self.frame.describe(table) if self.frame else table
 
     def times_at(self, t: Floats) -> Any:
         """These seconds as the log gives its times: timestamps, durations, or counts of a unit."""
+        if self.fps:
+            return np.round(t * self.fps).astype(np.int64)
         near = np.searchsorted(self.t, t - self.delay).clip(max=len(self.t) - 1)
         stamps, later = self.table.stamps.array[self.order[near]], t - self.t[near] - self.delay
         if not later.any():

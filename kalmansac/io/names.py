@@ -44,10 +44,12 @@ _ACCELERATION = _units(ms2_mss_mps2=1.0, g=_G, mg=_G / 1000)
 _QUANTITIES = (
     ("time", TIME),
     ("latitude|longitude", _LATITUDE),
-    ("height|geoid|range|pseudorange", LENGTH),
+    ("geoid|range|pseudorange", LENGTH),
+    ("height|width|top", LENGTH | _units(px_pixels=1.0)),
     ("((anchor|landmark|sat)_)?[xyz]", _PLACE),
     ("heading|bearing|azimuth|roll|pitch", _ANGLE),
-    ("(sat_)?v[xyz]|speed|left|right|range_rate", _SPEED),
+    ("(sat_)?v[xyz]|speed|range_rate", _SPEED),
+    ("left|right", _SPEED | _units(px_pixels=1.0)),  # wheels, or the edges of a box
     ("yaw_rate|g[xyz]", _RATE),
     ("a[xyz]", _ACCELERATION),
     ("m[xyz]", _units(ut_nt_gauss_mgauss=1.0)),  # whichever the field is given in
@@ -62,7 +64,7 @@ def _sides(letters: str, axes: str) -> str:
 
 _SYNONYMS = {
     "time": "timestamp datetime unixtime utctime basedatetime localtime timeofday t seconds stamp "
-    "ts utc epoch elapsed elapsedtime tow gpst date",
+    "ts utc epoch elapsed elapsedtime tow gpst date frame",
     "date": "utcdate",
     "latitude": "lat",
     "longitude": "lon lng long",

@@ -17,6 +17,8 @@ def read(
     kind: type | None = None,
     *,
     by: str | None = None,
+    many: bool = False,
+    fps: float | None = None,
     columns: Mapping[str, str] | None = None,
     times: str | None = None,
     decimal: str | None = None,
@@ -29,18 +31,25 @@ def read(
     `log.readings(sensor)` are its readings in order of time, with latitude and longitude as metres
     east and north, and `log.controls(motion)` its controls. `log.describe(track)` is a table of
     their track in the log's own terms. The keywords settle an ambiguous file, as the command's
-    options do. With `by`, the result is a dict of logs, one for each value of that column.
+    options do. With `by`, the result is a dict of logs, one for each value of that column. With
+    `many`, the rows are detections for a `MultiTracker`; if they have numbers of frames in place
+    of times, there are `fps` (30) in a second.
     """
     import pandas as pd  # slow to import
 
+    from kalmansac.io.detections import TELLING, read_detections
     from kalmansac.io.kinds import column_names, kinds_in
     from kalmansac.io.log import within
     from kalmansac.io.objects import read_objects
     from kalmansac.io.table import Dialect, Table
     from kalmansac.io.timing import usual_step
 
+    if (many and (kind or by)) or (fps and not many):
+        raise ValueError("many takes no kind and no by, and fps needs many")
     source = path if isinstance(path, pd.DataFrame) else Path(path)
     dialect = Dialect(columns or {}, times, decimal, topic)
+    if many:
+        return read_detections(Table(source, dialect, TELLING), fps)
     table = Table(source, dialect, *([column_names(kind)] if kind else []))
     found = read_objects(table, kind or kinds_in(table)[0], by)
     frames = [log.map() if log.geodetic else None for log in found.values()]

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from kalmansac._arrays import Floats, Mask
 from kalmansac.io import cells, formats, times, timing
@@ -94,6 +95,15 @@ class Table:
 
     def text(self, name: str) -> pd.Series:
         return self.cells.iloc[:, self.column(name).position]
+
+    def name_of(self, name: str) -> str:
+        return str(self.cells.columns[self.column(name).position])
+
+    def labels(self, name: str) -> NDArray[Any]:
+        return self.text(name).to_numpy(object)
+
+    def refuse(self, name: str, bad: Any, problem: str, usual: bool = False) -> None:
+        self.skip(self.text(name), bad, problem, usual)
 
     def written(self, name: str) -> Floats:
         """The column's numbers as they stand. A blank or bad cell is NaN."""

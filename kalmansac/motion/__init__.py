@@ -1,6 +1,7 @@
 """How the state moves between readings. Add models to join their states: `motion + bias`."""
 
 from kalmansac.motion.base import Combined, Control, Motion, Transition
+from kalmansac.motion.boxes import Box
 from kalmansac.motion.custom import Nonlinear
 from kalmansac.motion.inertial import Inertial
 from kalmansac.motion.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
@@ -8,6 +9,7 @@ from kalmansac.motion.linear import Clock, Continuous, Discrete
 from kalmansac.motion.turning import CoordinatedTurn, Wheeled
 
 __all__ = [
+    "Box",
     "Clock",
     "Combined",
     "ConstantAcceleration",

@@ -3,6 +3,7 @@
 from kalmansac.sensors.base import Reading, Sensor
 from kalmansac.sensors.body import Attitude, Magnetometer, Pose, Speed
 from kalmansac.sensors.custom import Nonlinear
+from kalmansac.sensors.detectors import Box, Radar
 from kalmansac.sensors.direct import Doppler, Heading, Linear, Velocity
 from kalmansac.sensors.gnss import Pseudorange, RangeRate
 from kalmansac.sensors.landmarks import Bearing, Range, RangeBearing
@@ -11,6 +12,7 @@ from kalmansac.sensors.mounted import Position
 __all__ = [
     "Attitude",
     "Bearing",
+    "Box",
     "Doppler",
     "Heading",
     "Linear",
@@ -19,6 +21,7 @@ __all__ = [
     "Pose",
     "Position",
     "Pseudorange",
+    "Radar",
     "Range",
     "RangeBearing",
     "RangeRate",

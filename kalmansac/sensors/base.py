@@ -15,6 +15,7 @@ from kalmansac.motion.base import Motion, state_names
 
 Names = tuple[str, ...]
 LEAST_STD = 1e-75  # whitening by a smaller one could overflow
+_LEAST_SCORE, _EVEN_SCORE = 0.01, 0.7  # at the second, a detection is as likely true as false
 
 
 class Reading(NamedTuple):
@@ -28,6 +29,8 @@ class Reading(NamedTuple):
     ids: NDArray[Any] | None = None
     context: Floats | None = None  #: what else the sensor needs for each row, such as its anchor
     favour: Floats | None = None  #: extra log odds that each row is true, as from its strength
+    classes: NDArray[Any] | None = None  #: of each detection, such as "car"
+    pose: Floats | None = None  #: of a sensor that has a field of view
     clock: Callable[[Floats], Any] | None = None  #: gives seconds as its log gives its times
 
 
@@ -66,6 +69,9 @@ class Sensor(ABC):
 
     #: Whether `predict` gets the rows themselves as its context, to compare them in its own way.
     relative: ClassVar[bool] = False
+
+    #: The degrees of freedom of its errors, as Student's t, when it is one of many targets'.
+    tails: ClassVar[float] = np.inf
 
     if TYPE_CHECKING:  # Each kind declares this among its own arguments.
 
@@ -113,24 +119,30 @@ class Sensor(ABC):
         std: ArrayLike | None = None,
         R: ArrayLike | None = None,
         ids: ArrayLike | Sequence[object] | None = None,
+        scores: ArrayLike | None = None,
+        classes: ArrayLike | Sequence[object] | None = None,
     ) -> Reading:
         """A copy of the rows `z`, of shape (rows, d), taken at time `t`.
 
         A flat `z` is one row, or many when d is 1. A component that is NaN, infinite or masked
         is missing. `std` or the covariance `R` replaces the sensor's noise, for all rows or for
         each. `ids` label the rows. For channels, such as anchors, they tell which are the same
-        from reading to reading; without them, a channel is known by its place.
+        from reading to reading; without them, a channel is known by its place. A detector's
+        `scores`, from 0 to 1, count as evidence for each row. Its `classes` are integers or text,
+        which the tracks of a `MultiTracker` keep.
         """
         if std is not None and R is not None:
             raise ValueError("give std or R, not both")
         values = (
             timestamp("t", t) - self.delay,
             self,
-            frozen(floats("z", z)),
+            rows := frozen(floats("z", z)),
             None if std is None else frozen(deviations("std", std)),
             None if R is None else frozen(floats("R", R)),
             None if ids is None else frozen(np.array(ids, ndmin=1)),
             None,
+            None if scores is None else _favour(scores, rows),
+            None if classes is None else frozen(np.array(classes, ndmin=1)),
             None,
             None,
         )
@@ -167,6 +179,10 @@ class Sensor(ABC):
         Otherwise they are channels, such as anchors or satellites, which share one state.
         """
         return reading.context is None
+
+    def covers(self, reading: Reading, places: Floats, stds: Floats) -> Floats:
+        """For a reading with a `pose`, the probability that each uncertain place is in view."""
+        return np.ones(len(places))
 
     def identity(self, context: Floats) -> Floats:
         """For each row that has no id, values by which its channel is known from time to time."""
@@ -224,6 +240,18 @@ def _checked_lasting(lasting: Any, whole: Floats) -> tuple[ArrayLike, float]:
     if seconds.ndim or not seconds > 0:
         raise ValueError(f"lasting needs a positive number of seconds, got {seconds}")
     return nested(std), float(seconds)
+
+
+def _favour(scores: ArrayLike, rows: Floats) -> Floats:
+    """Log odds, raised since detectors are surer than their scores say. NaN says nothing."""
+    values = floats("scores", scores).reshape(-1)
+    if len(values) not in ((len(rows),) if rows.ndim == 2 else (min(rows.size, 1), rows.size)):
+        raise ValueError(f"there are {len(values)} scores, and z has shape {rows.shape}")
+    if (bad := (values < 0) | (values > 1)).any():
+        raise ValueError(f"scores must be from 0 to 1, got {values[bad][0]}")
+    values = values.clip(_LEAST_SCORE, 1 - _LEAST_SCORE)
+    odds = values / (1 - values) * (1 - _EVEN_SCORE) / _EVEN_SCORE
+    return frozen(1.5 * np.log(np.where(np.isnan(odds), 1.0, odds)))
 
 
 def deviations(name: str, value: ArrayLike) -> Floats:

@@ -25,7 +25,7 @@ _GATES = (1e-2, 1e-4, 1e-9)
 
 
 class Estimator(NamedTuple):
-    run: Callable[..., Iterator[Result]]
+    run: Callable[..., Iterator[Any]]
     choices: dict[str, Sequence[Any]]  #: the settings among which a study tunes it
 
     def grid(self) -> list[dict[str, Any]]:

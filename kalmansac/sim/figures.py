@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from kalmansac.sim.metrics import LEVELS, Judge
-from kalmansac.sim.study import Point, estimator, lateness
+from kalmansac.sim.metrics import LEVELS, judge_of
+from kalmansac.sim.study import Point, lateness
 
 _COLOURS = [
     "#e0533d",
@@ -71,7 +71,12 @@ def panels(summary: pd.DataFrame, swept: list[str]) -> list[Panel]:
 
 def metric(found: list[Panel], name: str, styles: Styles) -> Figure:
     figure, grid = _grid(len(found))
-    label = {"ratio": _RATIO, "lost": "share of runs lost", "recovery": "time to recover"}[name]
+    label: dict[str, str] = {
+        "ratio": _RATIO,
+        "lost": "share of runs lost",
+        "recovery": "time to recover",
+    }
+    label |= {"gospa": "GOSPA", "switches": "identity switches"}
     for axes, (title, along, part) in zip(grid, found, strict=True):
         rows = part[part.metric == name]
         for place, (who, style) in enumerate(styles.items()):
@@ -87,10 +92,10 @@ def metric(found: list[Panel], name: str, styles: Styles) -> Figure:
                 axes.errorbar(own.value, [place] * len(own), xerr=reach, fmt="o", **style)
         axis = axes.yaxis if along else axes.xaxis
         if along:
-            axes.set(xlabel=_plain(along), ylabel=label)
+            axes.set(xlabel=_plain(along), ylabel=label[name])
         else:
             axes.set_yticks(range(len(styles)), list(map(_plain, styles)), size=8)
-            axes.set(xlabel=label, ylim=(len(styles) - 0.5, -0.5))
+            axes.set(xlabel=label[name], ylim=(len(styles) - 0.5, -0.5))
         if name == "ratio" and len(rows):
             top = min(max(1.3 * rows.high.max(), 2), 1000)
             axes.set(
@@ -140,7 +145,10 @@ def calibration(found: list[Panel], styles: Styles) -> Figure:
 
 def sample(point: Point, runs: pd.DataFrame, styles: Styles) -> Figure:
     """One seed, run again here: its paths and its errors. `runs` are that seed's."""
-    judge, (figure, (plan, history)) = Judge(point.build(0), lateness(point)), _grid(2, width=5.4)
+    judge, (figure, (plan, history)) = (
+        judge_of(point.build(0), lateness(point)),
+        _grid(2, width=5.4),
+    )
     times, truth = judge.scene.times - judge.scene.times[0], judge.scene.truth[:, judge.columns[:2]]
 
     def drawn(places: Any) -> Any:
@@ -152,7 +160,7 @@ def sample(point: Point, runs: pd.DataFrame, styles: Styles) -> Figure:
         runs.estimator.isin(styles), ["estimator", "settings"]
     ].to_numpy():
         with np.errstate(all="ignore"):
-            path = judge.follow(estimator(name, point.folder).run, **json.loads(settings))
+            path = judge.follow(point.estimator(name).run, **json.loads(settings))
         thin = styles[name] | {"lw": styles[name]["lw"] / 1.7}
         plan.plot(
             *drawn((truth + path.errors[:, :2]).clip(-1e12, 1e12)), label=_plain(name), **thin
@@ -164,6 +172,22 @@ def sample(point: Point, runs: pd.DataFrame, styles: Styles) -> Figure:
     words = [point.case, *(f"{name} = {value}" for name, value in point.values.items())]
     plan.set_title(_plain(", ".join(words)), loc="left", size=10, weight="bold")
     return _with_legend(figure)
+
+
+def sample_crowd(point: Point, runs: pd.DataFrame, styles: Styles) -> Figure:
+    """One seed, run again here: each tracker's tracks over the true paths."""
+    judge = judge_of(point.build(0), 0.0)
+    chosen = runs.loc[runs.estimator.isin(styles), ["estimator", "settings"]].to_numpy()[:6]
+    figure, grid = _grid(max(len(chosen), 1), width=5.4)
+    truth = np.vstack(judge.scene.truth)[:, judge.columns]
+    for axes, (name, settings) in zip(grid, chosen, strict=False):
+        paths = judge.follow(point.estimator(name).run, **json.loads(settings))
+        ids = pd.factorize(np.concatenate(paths.ids))[0]
+        axes.plot(truth[:, 0], truth[:, min(1, truth.shape[1] - 1)], ".", color="#c9d1d8", ms=7)
+        x, y = np.vstack(paths.places).T[[0, min(1, truth.shape[1] - 1)]]
+        axes.scatter(x, y, s=3, c=np.array(_COLOURS)[ids % len(_COLOURS)], zorder=3)
+        axes.set_title(_plain(f"{point.case}: {name}"), loc="left", size=10, weight="bold")
+    return figure
 
 
 def _grid(count: int, width: float = 4.2) -> tuple[Figure, list[Axes]]:

@@ -14,15 +14,19 @@ from scipy import stats
 
 from kalmansac._arrays import Floats, Mask
 from kalmansac._calculus import turns, wrap
+from kalmansac.sim.crowds import Crowd
 from kalmansac.sim.estimators import ESTIMATORS, oracle
+from kalmansac.sim.gospa import CrowdJudge
 from kalmansac.sim.scene import Scene
+from kalmansac.sim.trackers import TRACKERS
 
 LEVELS = (50, 80, 95, 99)  # per cent
 _GRACE = 5  # steps after a shock, in which no filter can know of it
 _FAR = 5.0  # times the oracle's RMSE
 _BACK = 3  # steps in a row that are not far
-_MEDIANS = ("rmse", "ratio", "nees", "step_us")
+_MEDIANS = ("rmse", "gospa", "ratio", "nees", "step_us")
 _MEANS = (*(f"coverage_{level}" for level in LEVELS), "precision", "recall", "recovery")
+_MEANS += ("switches", "false_tracks", "missed_targets")
 
 
 class Path(NamedTuple):
@@ -116,23 +120,30 @@ class Judge:
         return float(np.mean(spans)) if spans else math.nan
 
 
+def judge_of(scene: Scene | Crowd, lateness: float) -> Any:
+    return CrowdJudge(scene) if isinstance(scene, Crowd) else Judge(scene, lateness)
+
+
 def evaluate(
-    scene: Scene,
+    scene: Scene | Crowd,
     estimator: str | Callable[..., Any] = "kalmansac",
     *,
     lateness: float = 0.0,
     **settings: Any,
 ) -> dict[str, float]:
-    """The metrics of one run. `estimator` is a name in `ESTIMATORS`, or a function like them."""
-    judge = Judge(scene, lateness)
+    """The metrics of one run. `estimator` is a name in `ESTIMATORS`, or a function like them.
+
+    For a crowd it is "kalmansac", "nearest-neighbour", or a function like those.
+    """
+    judge, known = judge_of(scene, lateness), TRACKERS if isinstance(scene, Crowd) else ESTIMATORS
     if isinstance(estimator, str):
-        if estimator not in ESTIMATORS:
-            raise ValueError(f"estimator must be a function or one of {list(ESTIMATORS)}")
-        grid = ESTIMATORS[estimator].choices
+        if estimator not in known:
+            raise ValueError(f"estimator must be a function or one of {list(known)}")
+        grid = known[estimator].choices
         middle = {
             key: values[len(values) // 2] for key, values in grid.items() if key != "q_factor"
         }
-        estimator, settings = ESTIMATORS[estimator].run, middle | settings
+        estimator, settings = known[estimator].run, middle | settings
     return judge.measure(judge.follow(estimator, **settings))
 
 

@@ -16,7 +16,11 @@ from kalmansac.sim.study import Study
 
 _MOST_SAMPLES, _MOST_TABLES = 8, 200
 _COLUMNS = {
-    "ratio": "RMSE / oracle's",
+    "ratio": "Error / oracle's",
+    "gospa": "GOSPA",
+    "switches": "Identity switches",
+    "false_tracks": "False tracks",
+    "missed_targets": "Missed targets",
     "rmse": "RMSE",
     "lost": "Lost",
     "recovery": "Recovery",
@@ -26,6 +30,7 @@ _COLUMNS = {
     "recall": "Recall",
     "step_us": "µs a step",
 }
+_CURVES = {"lost": "Runs lost", "recovery": "Recovery", "switches": "Identity switches"}
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -60,21 +65,21 @@ def write(
     ]
     if not summary.empty:
         styles, panels = figures.styles_for(study.estimators), figures.panels(summary, study.swept)
-        (errors := figures.metric(panels, "ratio", styles)).savefig(overview)
-        parts += [
-            "<h2>Error</h2><p>The median over seeds. Lower is better.</p>",
-            _image(errors, "Error"),
-        ]
-        parts += ["<h2>Runs lost</h2>", _image(figures.metric(panels, "lost", styles), "Runs lost")]
-        if timed := [panel for panel in panels if (panel[2].metric == "recovery").any()]:
+        measured = set(summary.metric)
+        errors = figures.metric(panels, "gospa" if "gospa" in measured else "ratio", styles)
+        errors.savefig(overview)
+        parts += ["<h2>Error</h2><p>The median over seeds. Lower is better.</p>"]
+        parts += [_image(errors, "Error")]
+        for name, title in _CURVES.items():
+            if own := [panel for panel in panels if (panel[2].metric == name).any()]:
+                parts += [f"<h2>{title}</h2>", _image(figures.metric(own, name, styles), title)]
+        if "nees" in measured:
             parts += [
-                "<h2>Recovery</h2>",
-                _image(figures.metric(timed, "recovery", styles), "Recovery"),
+                "<h2>Calibration</h2><p>An honest filter lies on the dashed line, and one that is "
+                "too sure below it. Sweeps are averaged.</p>",
+                _image(figures.calibration(panels, styles), "Calibration"),
             ]
         parts += [
-            "<h2>Calibration</h2><p>An honest filter lies on the dashed line, and one that is too "
-            "sure below it. Sweeps are averaged.</p>",
-            _image(figures.calibration(panels, styles), "Calibration"),
             "<h2>Sample tracks</h2><p>The first seed, midway through each sweep.</p>",
             *_samples(study, runs, styles),
             "<h2>All figures</h2>",
@@ -101,19 +106,19 @@ def _failures(runs: pd.DataFrame) -> str:
 
 def _samples(study: Study, runs: pd.DataFrame, styles: figures.Styles) -> list[str]:
     images, each = [], study.seeds * (len(study.estimators) + 1)
+    draw = figures.sample_crowd if "crowd" in study.points[0].scene else figures.sample
     for case in list(dict.fromkeys(point.case for point in study.points))[:_MOST_SAMPLES]:
         places = [k for k, point in enumerate(study.points) if point.case == case]
         middle = places[len(places) // 2]
         own = runs[middle * each : (middle + 1) * each].query("seed == 0 and error == ''")
         if len(own):
-            images.append(
-                _image(figures.sample(study.points[middle], own, styles), "Sample tracks")
-            )
+            images.append(_image(draw(study.points[middle], own, styles), "Sample tracks"))
     return images
 
 
 def _tables(study: Study, runs: pd.DataFrame, summary: pd.DataFrame) -> list[str]:
     keys, tables = ["case", *study.swept], list[str]()
+    columns = {name: title for name, title in _COLUMNS.items() if name in set(summary.metric)}
     settings = runs.drop_duplicates([*keys, "estimator"])[[*keys, "estimator", "settings"]]
     for values, own in summary.merge(settings).groupby(keys, sort=False, dropna=False):
         if len(tables) == _MOST_TABLES:
@@ -122,12 +127,12 @@ def _tables(study: Study, runs: pd.DataFrame, summary: pd.DataFrame) -> list[str
             f"{name} = {v}" for name, v in zip(keys[1:], values[1:], strict=True) if pd.notna(v)
         ]
         lines = [
-            "".join(f"<th>{escape(name)}" for name in ("Estimator", *_COLUMNS.values(), "Settings"))
+            "".join(f"<th>{escape(name)}" for name in ("Estimator", *columns.values(), "Settings"))
         ]
         for name, rows in own.groupby("estimator", sort=False):
             cells = {row.metric: _cell(row) for row in rows.itertuples()}
             chosen = rows.settings.iloc[0].strip("{}").replace('"', "")
-            texts = [escape(name), *(cells.get(metric, "") for metric in _COLUMNS), escape(chosen)]
+            texts = [escape(name), *(cells.get(metric, "") for metric in columns), escape(chosen)]
             lines.append("".join(f"<td>{text}" for text in texts))
         title = escape(", ".join([values[0], *words]))
         rows = "".join(f"<tr>{line}" for line in lines)

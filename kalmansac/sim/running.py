@@ -19,8 +19,8 @@ from kalmansac.filter.warming import precompile
 from kalmansac.io.output import write_table
 from kalmansac.sim import report, workers
 from kalmansac.sim.journal import Journal
-from kalmansac.sim.metrics import Judge, summarise
-from kalmansac.sim.study import Point, Study, estimator, lateness, read_study
+from kalmansac.sim.metrics import judge_of, summarise
+from kalmansac.sim.study import Point, Study, lateness, read_study
 
 _FIRST_TUNING_SEED = 2**32
 
@@ -53,7 +53,7 @@ def run_study(
     journal = Journal(out / "journal.jsonl")
     precompile()
     with workers.executor(processes, scheduler) as pool:
-        grids = {name: estimator(name, study.folder).grid() for name in study.estimators}
+        grids = {name: study.points[0].estimator(name).grid() for name in study.estimators}
         grids = {
             name: grid[:: len(grid) // 2 + 1] if quick else grid for name, grid in grids.items()
         }
@@ -120,11 +120,11 @@ def _finish(phase: str, jobs: list[Job], pool: Executor, journal: Journal) -> No
 def _perform(job: Job) -> dict[str, dict[str, Any]]:
     """On a worker. Only the metrics come back, never a track."""
     precompile()
-    judge, results = Judge(job.point.build(job.seed), lateness(job.point)), {}
+    judge, results = judge_of(job.point.build(job.seed), lateness(job.point)), {}
     for key, (name, settings) in job.entrants.items():
         try:
             with np.errstate(all="ignore"):  # a rival that diverges is a result
-                run = None if name == "oracle" else estimator(name, job.point.folder).run
+                run = None if name == "oracle" else job.point.estimator(name).run
                 results[key] = judge.measure(judge.follow(run, **settings) if run else judge.oracle)
         except Exception as error:
             results[key] = _failure(error)
@@ -147,7 +147,7 @@ def _best(
         keys = (
             key for seed in seeds for key in _job(study, point, seed, [(name, settings)]).entrants
         )
-        return sum(np.log(journal.results[key].get("rmse", np.inf) + 1e-300) for key in keys)
+        return sum(np.log(journal.results[key].get("ratio", np.inf) + 1e-300) for key in keys)
 
     return min(grid, key=cost) if len(grid) > 1 else grid[0]
 

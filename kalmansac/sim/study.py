@@ -21,14 +21,16 @@ from kalmansac import motion, sensors
 from kalmansac.io.reading import read
 from kalmansac.io.settings import at, check_keys, load, unknown
 from kalmansac.sim import faults
+from kalmansac.sim.crowds import Crowd, crowd
 from kalmansac.sim.estimators import ABLATIONS, ESTIMATORS, Estimator
 from kalmansac.sim.scene import Scene
+from kalmansac.sim.trackers import TRACKERS
 from kalmansac.sim.world import Rig, inject, simulate
 
 MOST_RUNS = 1_000_000
 _ABSTRACT = {"Combined", "Control", "Motion", "Nonlinear", "Reading", "Sensor"}
 _SIMULATION = ("steps", "dt", "x0", "P0", "control")
-_SCENE = ("motion", "sensors", "faults", "log", "lateness", *_SIMULATION)
+_SCENE = ("motion", "sensors", "faults", "log", "lateness", "crowd", *_SIMULATION)
 _STUDY = ("title", "seeds", "tuning_seeds", "estimators", "sweep", "cases")
 _RIG = ("rows", "every", "noise")
 _CONTEXT = ("anchors", "landmarks", "directions", "satellites", "velocities", "systems", "cn0")
@@ -44,7 +46,7 @@ class Point(NamedTuple):
     scene: Table
     folder: Path
 
-    def build(self, seed: int) -> Scene:
+    def build(self, seed: int) -> Scene | Crowd:
         spec = self.scene
         check_keys(spec, _SCENE, required=("motion", "sensors"))
         with at("motion"):
@@ -52,6 +54,8 @@ class Point(NamedTuple):
             first, *rest = (self._construct(motion, table) for table in tables)
             model = sum(rest, first)
         rigs = [self._rig(name, table) for name, table in _named(spec, "sensors")]
+        if "crowd" in spec:
+            return self._crowd(model, rigs, seed)
         found = []
         for name, table in _named(spec, "faults"):
             with at(f"faults.{name}"):
@@ -63,6 +67,19 @@ class Point(NamedTuple):
             raise ValueError("a log takes one sensor")
         log = read(self.folder / spec["log"], type(rigs[0].sensor))
         return inject(model, log.readings(rigs[0].sensor), found, seed=seed)
+
+    def _crowd(self, model: Any, rigs: list[Rig], seed: int) -> Crowd:
+        spec, (first, *others) = self.scene, self.scene["sensors"].values() or [{}]
+        unused = {*spec, *first} & {"faults", "log", "lateness", "x0", "P0", "control", *_RIG}
+        if others or unused or not rigs:
+            raise ValueError(f"a crowd takes one sensor{''.join(f', and no {k}' for k in unused)}")
+        with at("crowd"):
+            check_keys(spec["crowd"], {*crowd.__kwdefaults__} - {"steps", "dt", "seed"})  # type: ignore[misc]
+            given = spec["crowd"] | {key: spec[key] for key in ("steps", "dt") if key in spec}
+            return crowd(model, rigs[0].sensor, seed=seed, **given)  # type: ignore[arg-type]
+
+    def estimator(self, name: str) -> Estimator:
+        return estimator(name, self.folder, "crowd" in self.scene)
 
     def _rig(self, name: str, table: Any) -> Rig:
         with at(f"sensors.{name}"):
@@ -106,19 +123,22 @@ def read_study(path: Path, quick: bool = False) -> Study:
         seeds, tuning = file.get("seeds", 20), file.get("tuning_seeds", 4)
         if not all(isinstance(count, int) and count >= 1 for count in (seeds, tuning)):
             raise ValueError("seeds and tuning_seeds must be positive integers")
-        names = file.get("estimators", list(ESTIMATORS))
+        names = file.get("estimators", list(TRACKERS if "crowd" in file else ESTIMATORS))
         if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
             raise ValueError("estimators must be a list of names")
         names = [name for name in dict.fromkeys(names) if name != "oracle"]
         for name in names:
-            estimator(name, folder)
+            estimator(name, folder, "crowd" in file)
         most = MOST_RUNS // seeds // (len(names) + 1)
         points = list(itertools.islice(_points(file, folder, quick), most + 1))
         if len(points) > most:
             raise ValueError(f"a study has at most {MOST_RUNS:,} runs")
         for point in points:
             with at(", ".join([point.case, *(f"{k} = {v}" for k, v in point.values.items())])):
-                point.build(0).delivered(lateness(point))
+                if ("crowd" in point.scene) != ("crowd" in file):
+                    raise ValueError("a study of crowds needs the table [crowd] for all its cases")
+                if isinstance(scene := point.build(0), Scene):
+                    scene.delivered(lateness(point))
     if quick:
         seeds, tuning, points = 2, 1, [_shortened(point) for point in points]
     return Study(
@@ -147,12 +167,12 @@ def lateness(point: Point) -> float:
     return float(point.scene.get("lateness", 0.0))
 
 
-def estimator(name: str, folder: Path) -> Estimator:
+def estimator(name: str, folder: Path, many: bool) -> Estimator:
     if ":" in name:
         choices = getattr(function := users(name, folder), "choices", {})
         with at(f"{name}.choices"):  # they go into tables, as plain values
             return Estimator(function, json.loads(json.dumps(choices, default=_plain)))
-    if name not in (known := ESTIMATORS | ABLATIONS):
+    if name not in (known := TRACKERS if many else ESTIMATORS | ABLATIONS):
         raise unknown("estimator", name, known)
     return known[name]
 

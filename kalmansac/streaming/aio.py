@@ -10,12 +10,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self
 
-from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.filter.warming import is_compiled, precompile
 from kalmansac.streaming.feeds import TURN, Feed
 from kalmansac.streaming.fleet import Fleet, engine
 from kalmansac.streaming.ordering import Timing
 from kalmansac.streaming.stats import Stats
+from kalmansac.streaming.stepping import Filter
 
 
 class Clock(Protocol):
@@ -28,7 +28,7 @@ class Clock(Protocol):
 
 
 def astream(
-    kf: KalmanSAC | Fleet,
+    kf: Filter | Fleet,
     *sources: Any,
     lateness: float = 0.0,
     window: float = 0.0,

@@ -11,14 +11,12 @@ from dataclasses import KW_ONLY, dataclass
 from heapq import heappop, heappush
 from typing import Any
 
-from kalmansac.filter.estimate import Estimate
-from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
 from kalmansac.streaming.ordering import Timing
 from kalmansac.streaming.pacing import Age, Pace
 from kalmansac.streaming.stats import Stats
-from kalmansac.streaming.stepping import Stepper, complaint
+from kalmansac.streaming.stepping import Filter, Result, Stepper, complaint
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Fleet:
     without a reading. While there are `limit` of them, the readings of new keys are dropped.
     """
 
-    make: Callable[[Any], KalmanSAC]
+    make: Callable[[Any], Filter]
     _: KW_ONLY
     idle: float = 600.0
     limit: int = 10_000
@@ -98,7 +96,7 @@ class Dispatcher:
             self._stir(member)
         self._retire(self._age.at(now) - self._fleet.idle)
 
-    def pop(self) -> tuple[Hashable, Estimate] | None:
+    def pop(self) -> tuple[Hashable, Result] | None:
         while self._stirred:
             if estimate := self._stirred[0].stepper.pop():
                 return self._stirred[0].key, estimate
@@ -106,18 +104,18 @@ class Dispatcher:
         return None
 
     @property
-    def latest(self) -> dict[Hashable, Estimate]:
+    def latest(self) -> dict[Hashable, Result]:
         return {key: m.stepper.latest for key, m in self._members.items() if m.stepper.latest}
 
-    def forecasts(self, now: float) -> Iterator[tuple[Hashable, Estimate]]:
+    def forecasts(self, now: float) -> Iterator[tuple[Hashable, Result]]:
         members = list(self._members.values())
         return ((m.key, estimate) for m in members for estimate in m.stepper.forecasts(now))
 
     def _admit(self, key: Hashable) -> _Member | None:
         if len(self._members) >= self._fleet.limit:
             return None
-        if not isinstance(kf := self._fleet.make(key), KalmanSAC):
-            raise TypeError(f"a Fleet's make must return a KalmanSAC, got {kf!r}")
+        if not isinstance(kf := self._fleet.make(key), Filter):
+            raise TypeError(f"a Fleet's make must return a KalmanSAC or a MultiTracker, got {kf!r}")
         stepper = Stepper(kf, self._timing, self._sources, self._stats, keyed=True)
         return self._members.setdefault(key, _Member(key, stepper))
 
@@ -150,11 +148,11 @@ def time_of(item: Any) -> float:
     return item[1].t if _is_pair(item) else -math.inf
 
 
-def engine(
-    kf: KalmanSAC | Fleet, timing: Timing, sources: int, stats: Stats
-) -> Stepper | Dispatcher:
-    if not isinstance(kf, KalmanSAC | Fleet):
-        raise TypeError(f"a stream needs a KalmanSAC or a Fleet, got {reprlib.repr(kf)}")
+def engine(kf: Filter | Fleet, timing: Timing, sources: int, stats: Stats) -> Stepper | Dispatcher:
+    if not isinstance(kf, Filter | Fleet):
+        raise TypeError(
+            f"a stream needs a KalmanSAC, a MultiTracker or a Fleet, got {reprlib.repr(kf)}"
+        )
     if not sources:
         raise TypeError("a stream needs at least one source")
     if isinstance(kf, Fleet):

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kalmansac.filter.state import State
-from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.filter.tracker import Message
 
 _MOST_STEPS = 20_000
 
 
 class _Step(NamedTuple):
-    before: State
+    before: Any  # the filter's state
     batch: list[Message]
 
 
 class History:
     """A filter's state is immutable, so going back is just taking up an earlier one."""
 
-    def __init__(self, kf: KalmanSAC, span: float) -> None:
+    def __init__(self, kf: Any, span: float) -> None:
         self._kf, self._span = kf, span
         self._steps: deque[_Step] = deque(maxlen=_MOST_STEPS)
-        self._latest: State | None = None
+        self._latest: Any = None
 
-    def note(self, before: State, batch: list[Message]) -> None:
+    def note(self, before: Any, batch: list[Message]) -> None:
         """After a step from the state `before`."""
         if before is not self._latest:  # a reset or a new clock came between
             self._steps.clear()

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.many.frame import Frame
+from kalmansac.filter.many.tracker import MultiTracker
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
@@ -17,18 +19,22 @@ from kalmansac.streaming.history import History
 from kalmansac.streaming.ordering import Order, Timing
 from kalmansac.streaming.stats import Stats
 
+Filter = KalmanSAC | MultiTracker
+Result = Estimate | Frame
+
 
 class Stepper:
     """What a driver drives. `fleet.Dispatcher` has the same methods."""
 
     def __init__(
-        self, kf: KalmanSAC, timing: Timing, sources: int, stats: Stats, keyed: bool = False
+        self, kf: Filter, timing: Timing, sources: int, stats: Stats, keyed: bool = False
     ) -> None:
-        self._kf, self._stats = kf, stats
+        self._kf: Any = kf
+        self._stats = stats
         self._order = order = Order(timing, sources, kf.t, stats, keyed)
         self.end, self.wants, self.expire = order.end, order.wants, order.expire
         self._history = History(kf, timing.rewind + timing.lateness) if timing.rewind else None
-        self.latest: Estimate | None = None
+        self.latest: Result | None = None
         self._forecast_until = -math.inf
 
     def push(self, source: int, item: Any, now: float) -> None:
@@ -48,7 +54,7 @@ class Stepper:
     def deadline(self) -> float:
         return self._order.deadline
 
-    def pop(self) -> Estimate | None:
+    def pop(self) -> Result | None:
         """Step the next batch that is due, if there is one."""
         due = self._order.due
         while due:
@@ -61,7 +67,7 @@ class Stepper:
                 return estimate
         return None
 
-    def forecasts(self, now: float) -> Iterator[Estimate]:
+    def forecasts(self, now: float) -> Iterator[Result]:
         """For the newest reading's time plus what has passed since it came; never backwards."""
         if self.latest is None:
             return
@@ -73,7 +79,7 @@ class Stepper:
                 ahead.step(control)
         yield ahead.forecast(self._forecast_until)
 
-    def _insert(self, late: Any) -> Estimate | None:
+    def _insert(self, late: Any) -> Result | None:
         """Step again from the time of a late message. Gives the new estimate of the latest time."""
         if not self._history or (batches := self._history.go_back(late.t)) is None:
             self._stats.skip("late", f"{late.t} is from before the steps that are remembered")
@@ -83,7 +89,7 @@ class Stepper:
         estimates = [self._step(batch) for batch in ([*first, late], *batches)]
         return next(filter(None, reversed(estimates)), None)
 
-    def _step(self, batch: list[Message]) -> Estimate | None:
+    def _step(self, batch: list[Message]) -> Result | None:
         before = self._kf._state
         try:
             estimate = self._kf.step(*batch)

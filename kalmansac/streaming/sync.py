@@ -7,17 +7,16 @@ import heapq
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Self
 
-from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.streaming.fleet import Dispatcher, Fleet, engine, time_of
 from kalmansac.streaming.ordering import Timing
 from kalmansac.streaming.stats import Stats
-from kalmansac.streaming.stepping import Stepper
+from kalmansac.streaming.stepping import Filter, Stepper
 
 _END = object()
 
 
 def stream(
-    kf: KalmanSAC | Fleet,
+    kf: Filter | Fleet,
     *sources: Iterable[Any],
     lateness: float = 0.0,
     window: float = 0.0,
@@ -28,6 +27,7 @@ def stream(
     They are put in order of time if they come less than `lateness` out of it. Those of one time,
     or within a `window`, are judged together; with neither, each is stepped at once. For one that
     is up to `rewind` later still, it goes back, steps again, and yields a new latest estimate.
+    With a `MultiTracker`, it yields frames.
     """
     stats, iterators = Stats(), [iter(source) for source in sources]
     merged = isinstance(kf, Fleet) and len(sources) > 1  # keys cannot say which to read next

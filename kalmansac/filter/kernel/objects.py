@@ -2,7 +2,7 @@
 
 A hypothesis that takes a group is divided by every other way to explain it: as clutter, as a
 birth, or by another object. A large group's own fit cancels against its birth, so size outvotes
-nothing. Claims come from belief propagation (Williams and Lau, 2014).
+nothing.
 """
 
 from __future__ import annotations
@@ -12,16 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arena import take, zeros
+from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
+from kalmansac.filter.kernel.association import Pairs, believe
 from kalmansac.filter.kernel.gaussian import log_add
 from kalmansac.filter.kernel.groups import Groups
 from kalmansac.filter.kernel.mixture import SHIFTED, TARGET, Mixture, normalise
 from kalmansac.filter.kernel.scan import Scan
 from kalmansac.filter.kernel.weighing import Children
-
-_ROUNDS = 2
 
 
 class _Ghosts(NamedTuple):
@@ -29,7 +28,6 @@ class _Ghosts(NamedTuple):
 
     objects: Ints
     ratios: Floats  # (ghosts, groups + 1): for taking each group, and last for taking none
-    claims: Floats  # (ghosts, groups)
     otherwise: Floats  # (ghosts + 1, groups): all explanations of a group but that ghost
     totals: Floats  # (ghosts + 1,): what each ghost's existence adds to the reading's likelihood
 
@@ -47,7 +45,7 @@ def associate(
     known = len(ghosts.objects)
     for g in range(count):
         births[g] = births[g] + np.log(priors.born) if groups.records[g].distinct else -np.inf
-    _propagate(ghosts, births)
+    _compete(scan.arena, ghosts, births)
 
     shifts = scan.ahead.structure.shifts
     # A ghost, old or new, may be where the target has jumped.
@@ -107,13 +105,12 @@ def _gather(scan: Scan, parents: Mixture, children: Children, count: int) -> _Gh
     ghosts = _Ghosts(
         objects[:known],
         take(scan.arena, (known, count + 1), np.float64),
-        take(scan.arena, (known, count), np.float64),
         take(scan.arena, (known + 1, count), np.float64),
         zeros(scan.arena, (known + 1,), np.float64),
     )
     for i in range(known):
         for g in range(count):
-            ghosts.ratios[i, g] = ghosts.claims[i, g] = -np.inf
+            ghosts.ratios[i, g] = -np.inf
         ghosts.ratios[i, count] = np.log(max(absent[i], scan.priors.dies))
     for child in children.components[: children.size[0] if known else 0]:
         if child.seen_by == scan.slot:
@@ -123,25 +120,30 @@ def _gather(scan: Scan, parents: Mixture, children: Children, count: int) -> _Gh
 
 
 @kernel
-def _propagate(ghosts: _Ghosts, births: Floats) -> None:
-    known, count = ghosts.claims.shape
-    for turn in range(known * (_ROUNDS if known > 1 else 1) + 1):
-        i = turn % known if turn < known * (_ROUNDS if known > 1 else 1) else known
+def _compete(arena: Arena, ghosts: _Ghosts, births: Floats) -> None:
+    known, count = len(ghosts.objects), ghosts.otherwise.shape[1]
+    pairs = Pairs(
+        zeros(arena, (known + 1,), np.int64),
+        take(arena, (known * count,), np.int64),
+        take(arena, (known * count,), np.float64),
+    )
+    unclaimed = ghosts.otherwise[known]
+    for g in range(count):
+        unclaimed[g] = log_add(0.0, births[g])
+    if not known:
+        return
+    for i in range(known):
+        pairs.starts[i + 1] = (i + 1) * count
         for g in range(count):
-            otherwise = log_add(0.0, births[g])
-            for other in range(known):
-                otherwise = log_add(otherwise, ghosts.claims[other, g]) if other != i else otherwise
-            ghosts.otherwise[i, g] = otherwise
-        for g in range(count + 1 if i < known else 0):
-            if ghosts.ratios[i, g] > -np.inf:
-                rest = ghosts.ratios[i, count]
-                for h in range(count):
-                    if h != g:
-                        rest = log_add(rest, ghosts.ratios[i, h] - ghosts.otherwise[i, h])
-                if g < count:
-                    ghosts.claims[i, g] = ghosts.ratios[i, g] - rest
-                else:
-                    ghosts.totals[i] = rest
+            odds = ghosts.ratios[i, g] - ghosts.ratios[i, count] - unclaimed[g]
+            pairs.groups[i * count + g], pairs.odds[i * count + g] = g, math.exp(min(odds, 300.0))
+    marginals = believe(arena, pairs, count)
+    for i in range(known):
+        ghosts.totals[i] = ghosts.ratios[i, count] + math.log(marginals.objects[i])
+        for g in range(count):
+            ghosts.otherwise[i, g] = unclaimed[g] - math.log(marginals.free[i * count + g])
+    for g in range(count):
+        unclaimed[g] += math.log(marginals.groups[g])
 
 
 @kernel
@@ -149,7 +151,8 @@ def _update_ghosts(
     scan: Scan, groups: Groups, children: Children, ghosts: _Ghosts, births: Floats, first: int
 ) -> None:
     """Condition each ghost on what the target took, in the hypotheses of which it is no twin."""
-    (known, count), components = ghosts.claims.shape, children.components[: children.size[0]]
+    known, count = len(ghosts.objects), groups.size[0]
+    components = children.components[: children.size[0]]
     masses = zeros(scan.arena, (known + 1, count + 1), np.float64)
     for child in components:
         if child.seen_by == TARGET and child.weight > -50.0:

@@ -12,7 +12,7 @@ import charset_normalizer
 import pandas as pd
 
 from kalmansac.io import nmea
-from kalmansac.io.formats import bags, columnar, delimited, gpx, receivers, records, ulog
+from kalmansac.io.formats import bags, columnar, delimited, gpx, mot, receivers, records, ulog
 from kalmansac.io.formats.sheet import check_size
 
 MOST_BYTES = 2**30
@@ -68,6 +68,13 @@ def _read_text(
     if re.match(rb'[\s\[]*\{\s*"', content):
         return records.read_json(content.decode())
     check_size(content.count(b"\n"), 1)
+    head = content[:_HEAD].decode(errors="ignore").splitlines()[:50]
+    if "left" in expected and 2 * sum(bool(mot.LINE.fullmatch(line[:300])) for line in head) > len(
+        head
+    ):
+        table = delimited.read(content, (), renamed)
+        if table.columns[0] == "column 1":
+            return mot.named(table)
     return delimited.read(content, expected, renamed)
 
 

@@ -1,0 +1,173 @@
+"""`kalmansac track --many`: a log of detections in, a table of tracks out."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kalmansac import motion as motions
+from kalmansac import sensors
+from kalmansac._files import all_or_none
+from kalmansac.cli.guesses import rounded
+from kalmansac.cli.options import check_paths, dialect_of, progress
+from kalmansac.filter.many import tuning
+from kalmansac.filter.many.tracker import MultiTracker
+from kalmansac.filter.many.tracks import Tracks
+from kalmansac.filter.tracker import batches
+from kalmansac.io import detections
+from kalmansac.io.cells import typed
+from kalmansac.io.formats import mot, suffix_of
+from kalmansac.io.log import Log
+from kalmansac.io.output import has_types, open_text, table_writer, unused
+from kalmansac.io.table import Table
+from kalmansac.motion import Motion
+from kalmansac.sensors import Reading, Sensor
+
+_SCANS, _ROWS = 300, 15_000  # that are enough to show the noise
+_PIECE = 256  # scans that are held at once, unless all are needed
+
+
+def run(args: argparse.Namespace) -> None:
+    for option in "config", "by", "lasting", "rate":
+        if getattr(args, option):
+            raise ValueError(f"--{option} does not go with --many")
+    outputs = [path for path in (args.output, args.rows, args.plot) if path]
+    check_paths([args.log], outputs, args.plot)
+    table = Table(args.log, dialect_of(args), detections.TELLING)
+    log = detections.read_detections(table, args.fps)
+    logs = _by_sensor(log.but(std=None) if args.std else log)
+    motion, readings, noise = _models(args, logs)
+    labels, ids, steps = [], set(), list(batches(readings))
+    size, tracker = len(steps) if args.smooth or args.plot else _PIECE, MultiTracker(motion)
+    with (
+        all_or_none(outputs) as drafts,
+        _writer(args.output, drafts.get(args.output), log) as write,
+        progress("tracking", " scans", len(steps)) as bar,
+    ):
+        for first in range(0, len(steps), size):
+            tracks = tracker.run(itertools.chain(*steps[first : first + size]))  # type: ignore[arg-type]
+            tracks = tracks.smooth() if args.smooth else tracks
+            write(tracks)
+            labels.append(tracks.labels)
+            ids.update(tracks.ids.tolist())
+            bar.update(min(size, len(steps) - first))
+        if args.rows:
+            _write_rows(args.rows, drafts[args.rows], list(logs.values()), np.concatenate(labels))
+        if args.plot:
+            tracks._draw(args.log.name, None, log.frame is not None).savefig(drafts[args.plot])
+    rows, taken = (
+        len(table.cells) + table.cells.attrs.get("skipped", 0),
+        sum((k > 0).sum() for k in labels),
+    )
+    skipped = rows - len(log.t) + table.spoiled[log.order].sum()
+    if log.fps and not args.fps:
+        print(f"took {log.fps:g} frames for a second; if that is wrong, pass --fps")
+    if noise:
+        print(f"noise: {noise}")
+    print(
+        f"{rows} rows in {len(steps)} scans, {len(ids)} tracks, which have {taken / rows:.1%} of "
+        f"the rows{f', {skipped} rows skipped' if skipped else ''}"
+    )
+    print(f"wrote {', '.join(map(str, outputs))}" if outputs else "add -o OUT.csv to save them")
+
+
+def _by_sensor(log: Log) -> dict[str, Log]:
+    if "sensor" not in log.table:
+        return {"": log}
+    codes, names = pd.factorize(log.table.labels("sensor")[log.order], sort=True)
+    rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
+    return {name: log.take(own) for name, own in zip(names, rows, strict=False)}
+
+
+def _models(args: argparse.Namespace, logs: dict[str, Log]) -> tuple[Motion, list[Reading], str]:
+    """The motion, the readings, and their noise as options."""
+    first = next(iter(logs.values()))
+    dims, boxes = first.z.shape[1], detections.kind_of(first.table) is sensors.Box
+    for name, values in ("std", args.std), ("q", args.q):
+        if values and len(values) not in (1, most := 1 if boxes else dims):
+            raise ValueError(f"--{name} has {len(values)} values, and this log takes 1 or {most}")
+
+    def model(std: Any, q: Any, logs: dict[str, Log]) -> tuple[Motion, list[Reading]]:
+        std, q = np.squeeze(args.std or std), np.squeeze(args.q or q)
+        motion, sensor = detectors(dims, boxes, std, q, args.extended)
+        each = (log.readings(replace(sensor, name=name)) for name, log in logs.items())
+        return motion, list(itertools.chain(*each))
+
+    std, q, unsaid = args.std and args.std[0], args.q and args.q[0], ["std", "q"]
+    stated = np.concatenate(
+        [[], *(log.std.ravel() for log in logs.values() if log.std is not None)]
+    )
+    if len(stated := stated[np.isfinite(stated)]):
+        std, unsaid = np.median(stated), ["q"]
+    if boxes:
+        std, q = std or sensors.Box.std, q or motions.Box.q
+    elif not (std and q):  # The sensors share the noise of the worst, which covers their offsets.
+        samples = [log.take(slice(min([*log.starts[_SCANS:][:1], _ROWS]))) for log in logs.values()]
+        found = [
+            tuning.estimate(partial(model, logs={"": log}), *_scale(log), std, q) for log in samples
+        ]
+        std, q = rounded(np.max(found, axis=0), 2)
+    values = {"std": std, "q": q}
+    return *model(std, q, logs), " ".join(
+        f"--{k} {values[k]:g}" for k in unsaid if not vars(args)[k]
+    )
+
+
+def _scale(log: Log) -> tuple[float, float]:
+    """The size of its scene, and the time between its scans."""
+    z, gaps = log.z[np.isfinite(log.z).all(axis=1)], np.diff(log.t[log.starts])
+    size = np.ptp(np.quantile(z, [0.05, 0.95], axis=0), axis=0).max() if len(z) else 0.0
+    return float(size or 1.0), float(np.median(gaps)) if len(gaps) else 1.0
+
+
+def detectors(dims: int, boxes: bool, std: Any, q: Any, extended: bool) -> tuple[Motion, Sensor]:
+    if boxes:
+        return motions.Box(q), sensors.Box(std)
+    return motions.ConstantVelocity(dims, q), sensors.Position(std, exclusive=not extended)
+
+
+@contextlib.contextmanager
+def _writer(name: Path | None, draft: Any, log: Log) -> Iterator[Callable[[Tracks], Any]]:
+    if name is None:
+        yield lambda _: None
+    elif suffix_of(name) == ".txt" and log.fps and log.z.shape[1] == 4:
+        with open_text(name, draft) as file:
+            yield lambda tracks: file.write(mot.lines(_table(tracks, log, False)))
+    else:
+        with table_writer(name, draft) as write:
+            yield lambda tracks: write(_table(tracks, log, has_types(name)))
+
+
+def _table(tracks: Tracks, log: Log, with_types: bool) -> pd.DataFrame:
+    table = log.describe(tracks)
+    if "classes" in log.arguments:
+        table["class"] = pd.Series(tracks.classes, dtype="string")
+    if log.fps:
+        return table.rename(columns={"time": "frame"})
+    if with_types:
+        return table
+    rows = log.order[log.t.searchsorted(tracks.t)]
+    return table.assign(time=log.table.times.array.take(rows))
+
+
+def _write_rows(name: Path, draft: Path, logs: list[Log], labels: Any) -> None:
+    """Every row of the file, with its track."""
+    cells, names = logs[0].table.cells, list[str]()
+    for column in cells:
+        names.append(unused(column, names))
+    table = cells.set_axis(names, axis=1).reset_index(drop=True)
+    t, order = (np.concatenate([getattr(log, part) for log in logs]) for part in ("t", "order"))
+    tracks = np.full(len(table), -1)
+    tracks[order[np.argsort(t, kind="stable")]] = labels
+    with table_writer(name, draft) as write:
+        table = table.apply(typed) if has_types(name) else table
+        write(table.assign(**{unused("track", names): tracks}))

@@ -1,0 +1,175 @@
+"""The tracker of many targets: readings in, frames out."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kalmansac._arrays import Floats, timestamp
+from kalmansac.filter import archive
+from kalmansac.filter.many import checkpoint
+from kalmansac.filter.many.frame import Frame
+from kalmansac.filter.many.hindsight import Link, link
+from kalmansac.filter.many.kernel.priors import Priors
+from kalmansac.filter.many.scans import Rows, in_given_order
+from kalmansac.filter.many.state import IN_VIEW, NO_CONTROL, State, advance, blank, enrol
+from kalmansac.filter.many.tracks import Run, Tracks
+from kalmansac.filter.tracker import batches, common_time, elapsed, names_in_use
+from kalmansac.motion import Motion, Transition
+from kalmansac.sensors import Reading
+
+MOST_STATES = 20
+_USUAL = Priors()
+
+
+class MultiTracker:
+    """Follows every target in scans of unlabelled detections, which all share one `motion`.
+
+    It learns the clutter, the rate of detection, and how fast targets move and how long they last.
+    A track gets its id when its probability of existing passes `confirm`. `manoeuvres` is the
+    probability that a target starts one in a scan; with 0, all noise stays as stated. A
+    track ends when the evidence says so, or else after `lost_after` seconds without a detection.
+    """
+
+    def __init__(
+        self,
+        motion: Motion,
+        *,
+        confirm: float = _USUAL.confirm,
+        manoeuvres: float = _USUAL.manoeuvres,
+        lost_after: float = math.inf,
+    ) -> None:
+        if not isinstance(motion, Motion):
+            raise TypeError(f"motion must be a model from kalmansac.motion, got {motion!r}")
+        if motion.inputs or motion.angles:
+            raise ValueError("the motion of many targets can have no controls, and no angles")
+        if (n := len(motion.states)) > MOST_STATES:
+            raise ValueError(f"the motion has {n} states, and the limit is {MOST_STATES}")
+        if not 0.5 <= confirm < 1:
+            raise ValueError(f"confirm must be a probability from 0.5 to below 1, got {confirm}")
+        if not 0 <= manoeuvres < 1:
+            raise ValueError(f"manoeuvres must be a probability below 1, got {manoeuvres}")
+        if not lost_after > 0:
+            raise ValueError(f"lost_after must be a positive number of seconds, got {lost_after}")
+        options = {"confirm": confirm, "manoeuvres": manoeuvres, "lost_after": lost_after}
+        self._motion, self._state = motion, blank(motion, _USUAL._replace(**options))
+        self._still = Transition(np.eye(n)[None], np.zeros((1, n)), np.zeros((1, n, 0)))
+        self._last_move = 0.0, self._still
+
+    @property
+    def motion(self) -> Motion:
+        return self._motion
+
+    @property
+    def t(self) -> float | None:
+        """The time of the last step; None before the first."""
+        return self._state.t
+
+    def step(self, *readings: Reading) -> Frame:
+        """Take the readings of one time, no earlier than the last step's.
+
+        A sensor's readings in one step are its whole scan, and an empty one says it saw nothing.
+        A call that raises changes nothing.
+        """
+        self._state, frame = self._advance(self._state, common_time(readings), readings, None)
+        return frame
+
+    def forecast(self, t: float) -> Frame:
+        """The tracks at a later time if no readings come. It changes nothing."""
+        return self._advance(self._state, timestamp("t", t), (), None)[1]
+
+    def run(self, readings: Iterable[Reading]) -> Tracks:
+        """Step through a log in order of time, and gather the frames as arrays."""
+        state, frames = self._state, []
+        links: list[Link] = []
+        for batch in batches(readings):
+            state, frame = self._advance(state, batch[0].t, batch, links)  # type: ignore[arg-type]
+            frames.append(frame)
+        tracks, self._state = Tracks.gather(Run(self._motion, frames, links, state)), state
+        return tracks
+
+    def restart_clock(self, t: float) -> None:
+        """Keep the tracks, but take the last step to have been at `t`, which may be earlier."""
+        self._state = self._state._replace(t=timestamp("t", t))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a checkpoint, from which `load` continues bit for bit. It replaces `path` whole."""
+        archive.write(Path(path), self._contents())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], motion: Motion | None = None) -> MultiTracker:
+        """The one that was saved. A checkpoint holds no code, so pass a `motion` of your own."""
+        return cls._restored(Path(path), archive.read(Path(path)), motion)
+
+    def _contents(self) -> archive.Contents:
+        return checkpoint.contents(self._motion, self._state)
+
+    @classmethod
+    def _restored(
+        cls, path: Path, contents: archive.Contents, motion: Motion | None
+    ) -> MultiTracker:
+        motion, state = checkpoint.restore(path, contents, motion)
+        tracker = cls(motion)
+        tracker._state = state
+        return tracker
+
+    def _advance(
+        self, state: State, t: float, readings: tuple[Reading, ...], links: list[Link] | None
+    ) -> tuple[State, Frame]:
+        dt, classes = elapsed(state.t, t), state.classes
+        scans: dict[str, list[Reading]] = {}
+        for reading in readings:
+            if not isinstance(reading, Reading):
+                raise ValueError("many targets take no controls")
+            sensor, known = reading.sensor, state.detectors.get(reading.sensor.name)
+            if not (known and (known.sensor is sensor or known.sensor == sensor)):
+                names_in_use(readings)  # which refuses two sensors of one name
+                state = enrol(state, sensor, self._motion)
+            scans.setdefault(sensor.name, []).append(reading)
+            classes = classes if reading.classes is None else dict(classes)
+        if not scans:
+            d = len(state.columns)
+            none = Rows(np.zeros((0, d)), np.zeros((1, d, d)), IN_VIEW, state.columns)
+            state, outcome = advance(
+                state, t, dt, self._move(state, dt), -1, none, IN_VIEW, classes
+            )
+
+        # Sensors are independent given the targets, so they take their turns.
+        labels = []
+        for name, own in scans.items():
+            detector, move = state.detectors[name], self._move(state, dt)
+            views = IN_VIEW if own[0].pose is None else _views(state, move, own)
+            rows = detector.rows(own, classes)
+            state, outcome = advance(state, t, dt, move, detector.slot, rows, views, classes)
+            labels.append(outcome.labels)
+            if links is not None:
+                links.append(link(t, state, outcome))
+            dt = 0.0
+        ordered = in_given_order(readings, labels, len(state.columns))
+        return state, Frame(
+            t, readings, ordered, outcome.facts.copy(), outcome.moments.copy(), classes
+        )
+
+    def _move(self, state: State, dt: float) -> Transition:
+        means = state.population.beliefs[:, 0, -1]
+        if not (dt and len(means)):
+            return self._still
+        if not self._motion.linear:
+            return self._motion._move(dt, NO_CONTROL, means.copy())
+        if (last := self._last_move)[0] != dt:
+            self._last_move = last = dt, self._motion._move(dt, NO_CONTROL, self._still.drift)
+        return last[1]
+
+
+def _views(state: State, move: Transition, readings: Sequence[Reading]) -> Floats:
+    """The probability that each hypothesis is in the field of view, once it has moved."""
+    beliefs, columns = state.population.beliefs[:, 0], state.columns
+    if not len(beliefs):
+        return IN_VIEW
+    stds = np.sqrt(beliefs[:, columns, columns].mean(axis=1))
+    places = move.apply(beliefs[:, -1])[:, columns]
+    return np.max([reading.sensor.covers(reading, places, stds) for reading in readings], axis=0)
