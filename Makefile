@@ -20,3 +20,9 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+# For the tests of the ROS node alone. These wheels hook every start of Python, so they stay apart.
+.venv/ros: | .venv/installed
+	$(BIN)/python -m venv $@
+	$@/bin/pip install --quiet 'ros-rclpy[fastrtps]==9.1.2' ros-sensor-msgs==5.5.1 \
+		ros-nav-msgs==5.5.1 ros-diagnostic-msgs==5.5.1 || (rm -r $@ && false)

@@ -14,6 +14,7 @@ RESULTS = {
         "filter.estimate.Health",
         "filter.status.Mode",
         "filter.estimate.Rival",
+        "filter.odometer.Poses",
         "filter.tuning.Tuning",
         "streaming.sync.Stream",
         "streaming.aio.AsyncStream",

@@ -6,6 +6,7 @@ from kalmansac.filter.from_filterpy import robust_update
 from kalmansac.filter.many.frame import Frame
 from kalmansac.filter.many.tracker import MultiTracker
 from kalmansac.filter.many.tracks import Tracks
+from kalmansac.filter.odometer import Odometer
 from kalmansac.filter.status import Status
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
@@ -24,6 +25,7 @@ __all__ = [
     "Inbox",
     "KalmanSAC",
     "MultiTracker",
+    "Odometer",
     "Status",
     "Track",
     "Tracks",

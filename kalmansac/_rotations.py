@@ -106,6 +106,19 @@ def to_angles(R: Matrix) -> Vector:
     return roll, math.atan2(-R[2][0], max(math.hypot(R[0][0], R[1][0]), _UPRIGHT)), heading
 
 
+def from_quaternion(x: float, y: float, z: float, w: float) -> Matrix:
+    """It need not have a length of one."""
+    sine = math.hypot(x, y, z)
+    return exponential(times((x, y, z), 2 * math.atan2(sine, w) / sine if sine else 0.0))
+
+
+def to_quaternion(angles: Vector) -> tuple[float, float, float, float]:
+    """As x, y, z and w."""
+    (cr, cp, ch), (sr, sp, sh) = ([f(a / 2) for a in angles] for f in (math.cos, math.sin))
+    x, y = sr * cp * ch - cr * sp * sh, cr * sp * ch + sr * cp * sh
+    return x, y, cr * cp * sh - sr * sp * ch, cr * cp * ch + sr * sp * sh
+
+
 @kernel
 def axes(angles: Vector) -> Matrix:
     """The world's axis about which each angle turns."""

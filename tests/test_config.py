@@ -1,5 +1,9 @@
 """The command on satellite logs, and with a config file."""
 
+import itertools
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +11,7 @@ import pandas as pd
 import pytest
 import sky
 from numpy.testing import assert_allclose
+from test_formats import fixes
 
 from kalmansac.cli import main
 
@@ -103,6 +108,49 @@ def test_a_robot_with_two_sensors_and_wheels(tmp_path, capsys):
     rows = pd.read_csv("rows.csv")
     rejected = rows.index[(rows.verdict == "outlier") & (rows.sensor == "sensor 1")]
     assert rejected.tolist() == list(range(10, 300, 11))
+
+
+def test_a_saved_config_gives_the_same_track_live(tmp_path, capsys):
+    (config := write_robot(tmp_path / "run")).write_text(ROBOT.replace("q = 0.001\n", ""))
+    out = track("--config", str(config), "--save-config", "saved.toml")
+    capsys.readouterr()
+    pd.testing.assert_frame_equal(track("--config", "saved.toml"), out)
+    assert "noise" not in capsys.readouterr().out
+    logs = [pd.read_csv(path).to_dict("records") for path in sorted(config.parent.glob("*.csv"))]
+    lines = map(json.dumps, sorted(itertools.chain(*logs), key=lambda fields: fields["time"]))
+    live = streamed("saved.toml", lines)
+    pd.testing.assert_frame_equal(live, out, check_dtype=False, atol=1e-8)
+
+
+def streamed(config, lines):
+    command = [sys.executable, "-m", "kalmansac", "stream", "--config", config, "--lateness", "2"]
+    done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return pd.DataFrame(map(json.loads, done.stdout.splitlines())).astype(float, errors="ignore")
+
+
+@pytest.mark.parametrize("kind", ["fixes", "stated", "satellites"])
+def test_a_config_saved_from_a_plain_log(kind):
+    log = sky.drive()[0] if kind == "satellites" else fixes()
+    log = log.assign(accuracy=np.where(log.index % 3, 2.0, np.nan)) if kind == "stated" else log
+    log.to_csv("log.csv", index=False)
+    out = track("log.csv", "--save-config", "saved.toml")
+    pd.testing.assert_frame_equal(track("--config", "saved.toml"), out)
+    live = streamed("saved.toml", map(json.dumps, log.to_dict("records")))
+    assert_allclose(
+        live[["latitude", "std_east"]][5:], out[["latitude", "std_east"]][5:], atol=1e-6
+    )
+
+
+def test_a_message_for_two_like_sensors_must_say_which():
+    tables = "".join(f'[[sensors]]\nmodel = "Position"\nname = "{name}"\n' for name in "ab")
+    Path("two.toml").write_text(f'[motion]\nmodel = "RandomWalk"\ndims = 1\n{tables}')
+    lines = [
+        '{"t": 0, "x": 1, "sensor": "a"}',
+        '{"t": 1, "x": 1}',
+        '{"t": 2, "x": 1, "sensor": "b"}',
+    ]
+    assert streamed("two.toml", lines).time.tolist() == [0, 2]
 
 
 def test_added_states_and_a_start(tmp_path):

@@ -14,8 +14,9 @@ from test_formats import PLACE, fixes, follow, refusal, sentence, sentences
 
 import kalmansac as ks
 from kalmansac.cli import main
-from kalmansac.io.messages import Decoder
-from kalmansac.io.times import moment
+from kalmansac.io.kinds import read_rows
+from kalmansac.io.record import Record
+from kalmansac.io.times import Clock, moment
 
 K = np.arange(120)
 MOTION = [*PLACE, "v_east", "v_north"]
@@ -62,9 +63,9 @@ def test_times(form, newest_first):
 
 @pytest.mark.parametrize("form", TIMES)
 def test_live_messages_have_the_same_times(form):
-    decoder = Decoder(None, {"spread": ["days"], "hhmmss": ["hhmmss"]}.get(form[:6], []))
-    lines = (json.dumps({"time": t, "x": 0}).encode() for t in pd.Series(TIMES[form]).tolist())
-    assert_allclose(np.diff([decoder.read(line)[0].t for line in lines]), 1, atol=1e-3)
+    clock = Clock({"spread": ["days"], "hhmmss": ["hhmmss"]}.get(form[:6], []))
+    records = (Record([{"time": t, "x": 0}]) for t in pd.Series(TIMES[form]).tolist())
+    assert_allclose(np.diff([record.time(clock) for record in records]), 1, atol=1e-3)
 
 
 def test_a_counter_of_32_bits_and_a_straggler_at_its_turn():
@@ -190,8 +191,9 @@ def test_units_of_other_columns_and_of_live_fields():
     compass = pd.DataFrame({"t_ms": [500], "Heading (deg)": [90], "std_deg": [180]})
     log = ks.read(compass, ks.sensors.Heading)
     assert_allclose([log.t[0], log.z.item(), log.std.item()], [0.5, np.pi / 2, np.pi])
-    (row,) = Decoder(None).read(b'{"t_ms": 500, "Lat": 3, "N/S": "S", "lon": "4 W", "alt_ft": 10}')
-    assert (row.t, row.values) == (0.5, {"latitude": -3, "longitude": -4, "height": 3.048})
+    record = Record([{"t_ms": 500, "Lat": 3, "N/S": "S", "lon": "4 W", "alt_ft": 10}])
+    assert record.time(Clock([])) == 0.5
+    assert read_rows(record, ks.sensors.Position, np.zeros(1)).z.tolist() == [[-3, -4, 3.048]]
 
 
 def test_values_that_mean_none(capsys):

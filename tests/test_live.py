@@ -1,29 +1,28 @@
-"""`kalmansac stream` as a process, with real sockets and a real broker on loopback."""
+"""`kalmansac stream` as a process, with real pipes and sockets."""
 
 import contextlib
 import json
 import os
 import queue
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymap3d
 import pytest
 from numpy.testing import assert_allclose
-from paho.mqtt import client as paho
 from test_cli import NOISE, in_empty_folder, positions, track  # noqa: F401
 from test_formats import PLACE, fixes, sentences
 
 import kalmansac as ks
 from kalmansac.cli import main
 
-MOSQUITTO = shutil.which("mosquitto", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
 COMMAND, PATIENCE = [sys.executable, "-m", "kalmansac", "stream", *NOISE], 60
 LINES = positions().to_json(orient="records", lines=True).splitlines()
 
@@ -140,39 +139,111 @@ def test_udp_listens_on_loopback():
         assert "1 malformed" in live.stop()
 
 
-@contextlib.contextmanager
-def broker(port):
-    """Mosquitto, with a client of its own; and what that hears on the topic "out"."""
-    with subprocess.Popen([MOSQUITTO, "-p", str(port)], stderr=subprocess.DEVNULL) as process:
-        client, heard = paho.Client(paho.CallbackAPIVersion.VERSION2), queue.Queue()
-        client.on_message = lambda *event: heard.put(json.loads(event[2].payload))
-        try:
-            eventually(lambda: client.connect("127.0.0.1", port) == 0)
-            client.subscribe("out", qos=1)
-            client.loop_start()
-            yield client, heard
-        finally:
-            client.disconnect()
-            client.loop_stop()
-            process.kill()
+def test_nmea_after_a_tag_block():
+    out = piped([f"\\s:rx,c:1*00\\{line}" for line in sentences(fixes())[:20]])[0]
+    assert out.equals(piped(sentences(fixes())[:20])[0]) and len(out) > 5
 
 
-@pytest.mark.skipif(not MOSQUITTO, reason="the MQTT tests need Mosquitto, which is not installed")
-def test_mqtt_in_and_out_through_a_broker_that_starts_late_and_restarts():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with Live(f"mqtt://:{port}/in/+", "-o", f"mqtt://:{port}/out") as live:
-        live.until("trying again")
-        for times in range(10), range(10, 20):
-            with broker(port) as (client, heard):
-                live.until("subscribed")
-                for message in " " * 100_000, *(LINES[t] for t in times):
-                    client.publish("in/gps", message, qos=1)
-                seen = set()
-                while not seen >= set(times):  # one may come twice
-                    seen.add(heard.get(timeout=PATIENCE)["time"])
-                if times[0]:
-                    assert "22 received, 20 stepped, 0 late, 0 dropped, 2 malformed" in live.stop()
+def fix_lines(**columns):
+    return fixes().assign(**columns).to_json(orient="records", lines=True).splitlines()
+
+
+@pytest.mark.parametrize(
+    "odd", [{"x": 1, "y": 2, "z": 9.8}, {"lat": -46.0, "lon": -166.0, "alt": 3}, {"x": 1}]
+)
+def test_an_odd_first_message_costs_itself(odd):
+    lines = fix_lines(time=np.arange(120))
+    out = piped([json.dumps({"time": -1} | odd), *lines])[0]
+    assert_allclose(
+        out[[*PLACE, "std_east"]][30:], piped(lines)[0][[*PLACE, "std_east"]][29:], atol=0.02
+    )
+
+
+def test_an_axis_that_begins_late_is_added_to_the_track():
+    out = piped([*LINES[:60], *(line[:-1] + ', "z": 7}' for line in LINES[60:])])[0]
+    assert out.time.tolist() == list(range(120)) and out.z[60:].between(6, 8).all()
+    assert_allclose(out.vx[60:], piped(LINES)[0].vx[60:], atol=0.5)
+
+
+def test_slow_vehicles_keep_their_filters_through_a_checkpoint():
+    lines = [
+        json.dumps({"t": 900 * k + v, "x": 50 * v + k + 1e4 * (k == 9), "vehicle": v})
+        for k in range(12)
+        for v in (1, 2)
+    ]
+    options = "--by", "vehicle", "--q", "1e-9"
+    whole = piped(lines, *options)[0].sort_values("time", ignore_index=True)
+    assert whole.x.max() < 120
+    piped(lines[:14], *options, "--checkpoint", "fleet.npz")
+    rest, said = piped(lines, *options, "--checkpoint", "fleet.npz")
+    assert rest.sort_values("time").values.tolist() == whole[14:].values.tolist()
+    assert "14 late" in said
+
+
+@pytest.mark.parametrize("first", [0, 30])
+def test_a_replay_after_a_checkpoint_is_skipped(first):
+    piped(LINES[:70], "--checkpoint", "kf.npz")
+    assert piped(LINES[first:], "--checkpoint", "kf.npz")[0].time.tolist() == list(range(70, 120))
+
+
+def test_a_clock_that_began_again_after_a_checkpoint_is_followed():
+    piped(LINES, "--checkpoint", "kf.npz")
+    again = positions().assign(x=lambda log: log.x + 1).to_json(orient="records", lines=True)
+    out, said = piped(again.splitlines()[:60], "--checkpoint", "kf.npz")
+    assert "1 restarts" in said and len(out) > 55
+
+
+def test_a_checkpoint_in_earth_centred_axes_is_migrated():
+    axes, place = ("ecef_x", "ecef_y", "ecef_z", "height"), pymap3d.geodetic2ecef(46, 14, 0)
+    motion = ks.motion.ConstantVelocity(4, 1.0, states=(*axes, *(f"v{a}" for a in axes)))
+    ks.KalmanSAC(motion, [*place, 300, *pymap3d.enu2uvw(3, 4, 0, 46, 14), 1], 0.1, 5).save("kf.npz")
+    out = piped(['{"time": 6, "lat": null, "lon": null}'], "--checkpoint", "kf.npz")[0].iloc[0]
+    assert_allclose(
+        out[PLACE[:2]].tolist(), pymap3d.enu2geodetic(3, 4, 0, 46, 14, 0)[:2], atol=1e-8
+    )
+    assert_allclose(out[["height", "v_east", "v_north"]].tolist(), [301, 3, 4], atol=1e-4)
+
+
+def test_a_checkpoint_that_cannot_be_written_stops_nothing():
+    os.mkdir("state")
+    with Live("--checkpoint", "state/kf.npz") as live:
+        live.send([*LINES[:2], "started"])
+        live.until("malformed")
+        os.rename("state", "gone")
+        live.send(LINES[2:5])
+        live.until("not saved")
+        os.mkdir("state")
+        live.send(LINES[5:9])
+        eventually(lambda: ks.KalmanSAC.load("state/kf.npz").t == 8)
+
+
+def test_many_targets_equal_the_log_in_each_form_and_through_a_checkpoint():
+    log = pd.read_csv(Path(__file__).parent.parent / "examples/crowd.csv")
+    clean, options = (
+        track(log, "--many", "--std", "0.2", "--q", "0.02"),
+        ("--many", "--std", ".2", "--q", ".02"),
+    )
+    rows = log.to_json(orient="records", lines=True).splitlines()
+    scans = [
+        json.dumps({"time": t, "seen": own[["x", "y"]].to_dict("records")})
+        for t, own in log.groupby("time")
+    ]
+    halves = [piped(lines, *options, "--checkpoint", "kf.npz")[0] for lines in (scans[:20], scans)]
+    for out in piped(rows, *options)[0], pd.concat(halves):
+        tracks = pd.DataFrame(own for frame in out.tracks for own in frame)
+        assert_allclose(tracks, clean.drop(columns="time"), atol=1e-9)
+
+
+def test_motchallenge_lines_in_and_out():
+    boxes = [
+        f"{k},-1,{x + 3 * k},9,40,99,0.9,-1,-1,-1\n" for k in [*range(1, 9), 10] for x in (0, 200)
+    ]
+    Path("det.txt").write_text("".join(boxes))
+    assert main(["track", "--many", "det.txt", "-o", "out.txt"]) == 0
+    done = subprocess.run(
+        [*COMMAND[:4], "--many"], input="".join(boxes), capture_output=True, text=True
+    )
+    assert done.stdout == Path("out.txt").read_text() != ""
 
 
 @pytest.mark.parametrize(
@@ -183,7 +254,7 @@ def test_mqtt_in_and_out_through_a_broker_that_starts_late_and_restarts():
         (["udp://"], "needs a port"),
         (["mqtt://localhost"], "needs a topic"),
         (["mqtt://me:secret@localhost/a"], "KALMANSAC_MQTT_PASSWORD"),
-        (["mqtt:///#", "-o", "mqtt:///out"], "read back"),
+        (["mqtt://localhost/#", "-o", "mqtt://127.0.0.1:1883/out"], "read back"),
         (["--checkpoint", "missing/kf.npz"], "cannot write"),
     ],
 )

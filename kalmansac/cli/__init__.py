@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from kalmansac._jit import on_compile
-from kalmansac.cli import fit, simulate, stream, track
+from kalmansac.cli import fit, ros, simulate, stream, track
 
 
 class _Parser(argparse.ArgumentParser):
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="kalmansac", description="Track a target through outliers.")
     parser.add_argument("--version", action="version", version=version("kalmansac"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in track, stream, fit, simulate:
+    for command in track, stream, ros, fit, simulate:
         command.add_command(commands)
     args = parser.parse_args(argv)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own keeps what is freed

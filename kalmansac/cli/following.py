@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask
-from kalmansac.cli.layouts import UNOBSERVED
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.sweeping import LONG, sweep
 from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC, batches
 
+UNOBSERVED = 1e5  # a state this many times less certain than a reading has not been observed
 PIECE = 4096  # steps
 _ROUNDING = 1e-4  # of a period
 
@@ -50,9 +50,13 @@ def follow(
             yield Piece(key, plan, track, first | (std > late), kept)
 
 
+def period_of(t: Any, rate: float) -> Any:
+    return np.floor(t * rate + _ROUNDING)
+
+
 def ticks(t: Floats, rate: float, last: float = -np.inf) -> Mask:
     """Which times are the first in their period, after the `last` one before them."""
-    return np.diff(np.floor(np.append(last, t) * rate + _ROUNDING)) > 0
+    return np.diff(period_of(np.append(last, t), rate)) > 0
 
 
 def _tracks(

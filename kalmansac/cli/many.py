@@ -28,22 +28,22 @@ from kalmansac.io.cells import typed
 from kalmansac.io.formats import mot, suffix_of
 from kalmansac.io.log import Log
 from kalmansac.io.output import has_types, open_text, table_writer, unused
-from kalmansac.io.table import Table
 from kalmansac.motion import Motion
 from kalmansac.sensors import Reading, Sensor
 
-_SCANS, _ROWS = 300, 15_000  # that are enough to show the noise
+_FEWEST, _SCANS, _ROWS = 8, 300, 15_000  # of a sample
 _PIECE = 256  # scans that are held at once, unless all are needed
 
 
 def run(args: argparse.Namespace) -> None:
-    for option in "config", "by", "lasting", "rate":
+    for option in "config", "by", "lasting", "rate", "save_config":
         if getattr(args, option):
-            raise ValueError(f"--{option} does not go with --many")
+            raise ValueError(f"--{option.replace('_', '-')} does not go with --many")
     outputs = [path for path in (args.output, args.rows, args.plot) if path]
     check_paths([args.log], outputs, args.plot)
-    table = Table(args.log, dialect_of(args), detections.TELLING)
-    log = detections.read_detections(table, args.fps)
+    table = (
+        log := detections.read_detections(args.log, dialect_of(args), args.fps, args.window)
+    ).table
     logs = _by_sensor(log.but(std=None) if args.std else log)
     motion, readings, noise = _models(args, logs)
     labels, ids, steps = [], set(), list(batches(readings))
@@ -77,13 +77,20 @@ def run(args: argparse.Namespace) -> None:
         f"{rows} rows in {len(steps)} scans, {len(ids)} tracks, which have {taken / rows:.1%} of "
         f"the rows{f', {skipped} rows skipped' if skipped else ''}"
     )
+    if not ids:
+        print("no track was confirmed: check --std; if a scan's times differ, pass --window")
     print(f"wrote {', '.join(map(str, outputs))}" if outputs else "add -o OUT.csv to save them")
 
 
 def _by_sensor(log: Log) -> dict[str, Log]:
     if "sensor" not in log.table:
         return {"": log}
-    codes, names = pd.factorize(log.table.labels("sensor")[log.order], sort=True)
+    labels = log.table.labels("sensor")[log.order]
+    if len(named := set(labels) - {""}) and np.isnan(log.z[labels == ""]).all():
+        # Empty scans that name no sensor can only be of the one that there is.
+        labels[labels == ""] = named.pop() if len(named) == 1 else None
+        log, labels = log.take(np.flatnonzero(labels.astype(bool))), labels[labels.astype(bool)]
+    codes, names = pd.factorize(labels, sort=True)
     rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
     return {name: log.take(own) for name, own in zip(names, rows, strict=False)}
 
@@ -110,27 +117,31 @@ def _models(args: argparse.Namespace, logs: dict[str, Log]) -> tuple[Motion, lis
         std, unsaid = np.median(stated), ["q"]
     if boxes:
         std, q = std or sensors.Box.std, q or motions.Box.q
-    elif not (std and q):  # The sensors share the noise of the worst, which covers their offsets.
-        samples = [log.take(slice(min([*log.starts[_SCANS:][:1], _ROWS]))) for log in logs.values()]
-        found = [
-            tuning.estimate(partial(model, logs={"": log}), *_scale(log), std, q) for log in samples
-        ]
-        std, q = rounded(np.max(found, axis=0), 2)
+    elif not (std and q):
+        samples = [_sample(log) for log in logs.values() if np.isfinite(log.z).any()]
+        models = [partial(model, logs={"": sample}) for sample in samples]
+        std, q = rounded(tuning.estimate(models, std, q), 2)
     values = {"std": std, "q": q}
     return *model(std, q, logs), " ".join(
         f"--{k} {values[k]:g}" for k in unsaid if not vars(args)[k]
     )
 
 
-def _scale(log: Log) -> tuple[float, float]:
-    """The size of its scene, and the time between its scans."""
-    z, gaps = log.z[np.isfinite(log.z).all(axis=1)], np.diff(log.t[log.starts])
-    size = np.ptp(np.quantile(z, [0.05, 0.95], axis=0), axis=0).max() if len(z) else 0.0
-    return float(size or 1.0), float(np.median(gaps)) if len(gaps) else 1.0
+def _sample(log: Log) -> Log:
+    """Enough to show the noise: the first scans that hold something, and of a vast one a part."""
+    whole = np.asarray(np.isfinite(log.z).all(axis=1))
+    log, whole = log.take(slice(first := int(whole.argmax()), None)), whole[first:]
+    if (few := np.append(log.starts, len(log.t))[: _FEWEST + 1][-1]) > _ROWS:
+        edge = np.quantile(log.z[:few][whole[:few], 0], _ROWS / few)
+        return log.take(np.flatnonzero(log.z[:few, 0] <= edge))
+    ends = np.append(log.starts, len(log.t))[: _SCANS + 1]
+    return log.take(slice(ends[ends <= _ROWS][-1]))
 
 
 def detectors(dims: int, boxes: bool, std: Any, q: Any, extended: bool) -> tuple[Motion, Sensor]:
     if boxes:
+        if extended or std >= 1:
+            raise ValueError("boxes are never --extended, and their --std is a share of the height")
         return motions.Box(q), sensors.Box(std)
     return motions.ConstantVelocity(dims, q), sensors.Position(std, exclusive=not extended)
 
@@ -139,9 +150,16 @@ def detectors(dims: int, boxes: bool, std: Any, q: Any, extended: bool) -> tuple
 def _writer(name: Path | None, draft: Any, log: Log) -> Iterator[Callable[[Tracks], Any]]:
     if name is None:
         yield lambda _: None
-    elif suffix_of(name) == ".txt" and log.fps and log.z.shape[1] == 4:
+    elif suffix_of(name) == ".txt" and log.z.shape[1] == 4:
+        if not log.fps:
+            raise ValueError(
+                f"{name} would be MOTChallenge's, which needs a column 'frame', and --fps"
+            )
         with open_text(name, draft) as file:
-            yield lambda tracks: file.write(mot.lines(_table(tracks, log, False)))
+            columns = [*mot.COLUMNS[:-1], "existence"]
+            yield lambda tracks: file.write(
+                mot.lines(_table(tracks, log, False)[columns].to_numpy())
+            )
     else:
         with table_writer(name, draft) as write:
             yield lambda tracks: write(_table(tracks, log, has_types(name)))
@@ -155,7 +173,7 @@ def _table(tracks: Tracks, log: Log, with_types: bool) -> pd.DataFrame:
         return table.rename(columns={"time": "frame"})
     if with_types:
         return table
-    rows = log.order[log.t.searchsorted(tracks.t)]
+    rows = log.order[log.t.searchsorted(tracks.t, "right") - 1]
     return table.assign(time=log.table.times.array.take(rows))
 
 

@@ -26,13 +26,20 @@ def add_dialect(parser: argparse.ArgumentParser) -> None:
     add("--topic", help="of a ROS bag or a ULog file")
 
 
-def add_many(parser: argparse.ArgumentParser) -> None:
+def add_many(parser: argparse.ArgumentParser) -> Any:
     add = parser.add_argument_group("for many targets").add_argument
     add(
         "--many", action="store_true", help="rows are unlabelled detections: points, fixes or boxes"
     )
     add("--extended", action="store_true", help="a target may give many rows in a scan")
     add("--fps", type=positive, help="frames a second, if they are numbered in place of times (30)")
+    return add
+
+
+def check_alone(args: argparse.Namespace, *options: str) -> None:
+    for option in options:
+        if getattr(args, option):
+            raise ValueError(f"--{option} does not go with --config, whose file describes the run")
 
 
 def check_many(args: argparse.Namespace) -> None:

@@ -27,13 +27,12 @@ from kalmansac.io.log import Log, within
 from kalmansac.io.objects import read_objects
 from kalmansac.io.table import Table
 from kalmansac.motion import Clock, Combined, ConstantVelocity, Motion, RandomWalk
-from kalmansac.sensors import Position, Pseudorange, Range, RangeRate, Sensor, Speed
+from kalmansac.sensors import Position, Pseudorange, Range, Sensor
+from kalmansac.setup.readings import messages_of
+from kalmansac.setup.rig import GNSS_STD, USUAL_STD, with_scales
 
 Values = tuple[float, ...]  # one, or one for each axis
 
-# Satellites' noise is much the same everywhere, and the filter learns what differs.
-_GNSS_STD: dict[type[Sensor], float] = {Pseudorange: 2.0, RangeRate: 0.1}
-_USUAL_STD = _GNSS_STD | {Speed: 0.1}  # wheels slip by far more than they jitter
 _GNSS_Q = (1.0, 1.0, 0.01)  # what moves on the ground changes its height slowly
 _HEIGHT_Q = 0.02  # for a planar motion under sensors that see height
 
@@ -76,12 +75,14 @@ class Plan:
         """
         messages: list[Message] = []
         for sensor, log, *_ in self.sources:
-            messages += log.take(slice(*log.t.searchsorted([start, end]))).readings(sensor)
+            messages += messages_of(
+                log.take(slice(*log.t.searchsorted([start, end]))), sensor, self.motion
+            )
         if self.odometry:
             first, last = self.odometry.t.searchsorted([start, end])
             earlier = self.odometry.take(slice(max(first - 10, 0), first * in_force))
-            messages += earlier.controls(self.motion)[-1:]
-            messages += self.odometry.take(slice(first, last)).controls(self.motion, ends)
+            messages += messages_of(earlier, None, self.motion)[-1:]
+            messages += messages_of(self.odometry.take(slice(first, last)), None, self.motion, ends)
         return messages
 
     def of(self, logs: Sequence[Log], frame: Frame | None) -> Plan:
@@ -138,12 +139,14 @@ def plans_for_log(
 
 
 def make_source(
-    kind: type[Sensor], log: Log, frame: Frame | None, settings: dict[str, Any]
+    kind: type[Sensor], log: Log, frame: Frame | None, settings: dict[str, Any], usual: Any = None
 ) -> Source:
     """A std that is given replaces the rows' own, which in turn need no estimate."""
-    settings = settings | ({"origin": frame} if kind in _GNSS_STD else {})
+    settings = settings | ({"origin": frame} if kind in GNSS_STD else {})
     if "std" in settings:
         return Source(kind(**settings), log.but(std=None), False)
+    if usual is not None:
+        return Source(kind(std=usual, **settings), log, False)  # type: ignore[call-arg]
     if log.std is not None and np.isfinite(log.std).any():
         typical = float(rounded(_typical_std(kind, log)))
         if np.max(settings.get("lasting", [0.0])[0]) > typical:
@@ -151,8 +154,8 @@ def make_source(
                 f"the lasting error exceeds the log's own accuracy of {typical}: give the std too"
             )
         return Source(kind(std=typical, **settings), log, False)  # type: ignore[call-arg]
-    lasting, guessed = settings.pop("lasting", None), kind not in _USUAL_STD
-    std = guess_std(log, alike=kind is Position) if guessed else _USUAL_STD[kind]
+    lasting, guessed = settings.pop("lasting", None), kind not in USUAL_STD
+    std = guess_std(log, alike=kind is Position) if guessed else USUAL_STD[kind]
     sensor = kind(std=std, **settings)  # type: ignore[call-arg]
     if not guessed:
         sensor = with_lasting(sensor, std, lasting or usual_lasting(sensor, log, std))
@@ -163,7 +166,7 @@ def _typical_std(kind: type[Sensor], log: Log) -> float:
     """For the rows that state none: what they show, if there are enough; else the others'."""
     assert log.std is not None
     silent = np.flatnonzero(np.isnan(log.std).all(axis=1) & np.isfinite(log.z).any(axis=1))
-    if len(silent) < FEW or kind in _GNSS_STD:
+    if len(silent) < FEW or kind in GNSS_STD:
         return float(np.nanmedian(np.where(np.isfinite(log.std), log.std, np.nan)))
     jitter = float(np.max(guess_std(log.take(silent), alike=kind is Position)))
     lasting = usual_lasting(kind(std=jitter), log, jitter)  # type: ignore[call-arg]
@@ -190,17 +193,14 @@ def complete(parts: list[Motion], sources: Sequence[Source]) -> Combined:
         parts = [*parts, RandomWalk(1, _HEIGHT_Q, states=("z",))]
     if systems and "clock_drift" not in states:
         parts = [*parts, Clock(tuple(dict.fromkeys(systems)))]
-    for name in dict.fromkeys(name for source in sources for name in source.sensor.first_stds):
-        if name not in Combined(tuple(parts)).states:
-            parts = [*parts, RandomWalk(1, 0.0, states=(name,))]
-    return Combined(tuple(parts))
+    return with_scales(parts, (source.sensor for source in sources))
 
 
-def choose_frame(logs: Sequence[Log]) -> Frame | None:
+def choose_frame(logs: Sequence[Log], given: Frame | None = None) -> Frame | None:
     for log in logs:
         if "systems" in log.arguments:
-            return _first_fix(log)
-    return next((log.map() for log in logs if log.geodetic), None)
+            return given if isinstance(given, Tangent) else _first_fix(log)
+    return given or next((log.map() for log in logs if log.geodetic), None)
 
 
 def _first_fix(log: Log) -> Tangent:
@@ -210,7 +210,7 @@ def _first_fix(log: Log) -> Tangent:
             f"column 'system' has {len(systems)} values: it should name constellations"
         )
     kf = KalmanSAC(RandomWalk(3, 1e4) + Clock(systems, q_drift=1e4))
-    for reading in log.take(slice(100_000)).readings(Pseudorange(_GNSS_STD[Pseudorange])):
+    for reading in log.take(slice(100_000)).readings(Pseudorange(GNSS_STD[Pseudorange])):
         if (estimate := kf.step(reading)).status is Status.TRACKING:
             return Tangent(*map(float, pymap3d.ecef2geodetic(*estimate.x[:3])))
     raise log.table.error(

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from kalmansac._arrays import Ints
-from kalmansac.cli.following import PIECE, Piece
-from kalmansac.cli.layouts import UNOBSERVED
+from kalmansac.cli.following import PIECE, UNOBSERVED, Piece
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.status import Mode, Status
 from kalmansac.filter.track import Track
 from kalmansac.io.cells import typed
-from kalmansac.io.frames import stacked
+from kalmansac.io.frames import described, stacked
 from kalmansac.io.output import unused
 from kalmansac.plot import Marks, marks_of
 
@@ -54,7 +53,7 @@ class Estimates:
             vast = table.bound > UNOBSERVED * track.std[:, track._plane].min(axis=1)
             table.loc[vast, "bound"] = np.nan
         if pieces[0].plan.frame:
-            table = stacked([piece.plan.frame for piece in pieces], owners).describe(table)
+            table = described(stacked([piece.plan.frame for piece in pieces], owners), table)
         if self._by:
             keys = self._keys.loc[[piece.key for piece in pieces]].array.take(owners)
             table.insert(0, unused(self._by, table), keys)

@@ -7,7 +7,7 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from kalmansac.cli.options import add_times, duration, positive
+from kalmansac.cli.options import add_many, add_times, check_alone, check_many, duration, positive
 
 
 def add_command(commands: Any) -> None:
@@ -22,25 +22,31 @@ def add_command(commands: Any) -> None:
     add(
         "sources",
         nargs="*",
-        default=["-"],
         metavar="SOURCE",
         help="- for standard input (the default), udp://[HOST]:PORT or mqtt://[HOST][:PORT]/TOPIC; "
         "HOST is loopback if left out",
     )
+    add(
+        "--config", type=Path, metavar="FILE.toml", help="a motion, sensors, and odometry or an IMU"
+    )
     add("-o", "--output", default="-", metavar="mqtt://...", help="in place of standard output")
     add("--std", type=positive, help="deviation of a true reading (default 1, or 3 m for fixes)")
-    add("--q", type=positive, default=1.0, help="variance that the velocity gains in a second (1)")
-    add("--lateness", type=duration, default=0.05, help="seconds to wait for stragglers (0.05)")
-    add("--window", type=duration, default=0.0, help="judge readings this close in time together")
-    add("--rewind", type=duration, default=0.0, help="seconds to go back for a later straggler")
+    add("--q", type=positive, help="variance that the velocity gains in a second (1)")
+    add("--lateness", type=duration, help="seconds to wait for stragglers (0.05)")
+    add("--window", type=duration, help="judge readings this close in time together")
+    add("--rewind", type=duration, help="seconds to go back for a later straggler")
+    add("--rate", type=positive, metavar="HZ", help="write at most so many estimates a second")
     add_times(add)
-    one = parser.add_mutually_exclusive_group()
-    one.add_argument("--by", metavar="FIELD", help="track each value of this field apart")
-    one.add_argument("--checkpoint", type=Path, metavar="FILE", help="resume from it, and keep it")
+    add("--by", metavar="FIELD", help="track each value of this field apart")
+    add("--checkpoint", type=Path, metavar="FILE", help="resume from it, and keep it")
+    add_many(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    from kalmansac.cli.live import Session  # slow to import, and --help needs none of it
+    from kalmansac.cli.live.session import Session  # slow to import, and --help needs none of it
 
+    check_many(args)
+    if args.config:
+        check_alone(args, "std", "q", "many")
     asyncio.run(Session(args).run())

@@ -14,6 +14,7 @@ from kalmansac._files import all_or_none
 from kalmansac.cli.options import (
     add_dialect,
     add_many,
+    check_alone,
     check_many,
     check_paths,
     dialect_of,
@@ -53,9 +54,15 @@ def add_command(commands: Any) -> None:
         "--output",
         type=Path,
         metavar="OUT.csv",
-        help="write an estimate for each time; also .tsv, .json, .jsonl, .parquet or .gpx",
+        help="write an estimate for each time; also .tsv, .json, .jsonl, .parquet, .gpx, .txt",
     )
     add("--rows", type=Path, metavar="ROWS.csv", help="write every row with its verdict")
+    add(
+        "--save-config",
+        type=Path,
+        metavar="OUT.toml",
+        help="write a config with the noise that was estimated, to run live",
+    )
     add("--by", metavar="COLUMN", help="track each value of this column apart")
     add("--smooth", action="store_true", help="let later readings correct earlier estimates")
     add("--rate", type=positive, metavar="HZ", help="write at most so many estimates a second")
@@ -72,7 +79,12 @@ def add_command(commands: Any) -> None:
         metavar="STD,SECONDS",
         help="the part of --std that persists, or one for each axis, and for how long",
     )
-    add_many(parser)
+    add_many(parser)(
+        "--window",
+        type=positive,
+        metavar="SECONDS",
+        help="a scan's length, if its times differ",
+    )
     add_dialect(parser)
     parser.set_defaults(run=run)
 
@@ -82,17 +94,20 @@ def run(args: argparse.Namespace) -> None:
     import pyarrow
 
     from kalmansac.cli import many
+    from kalmansac.cli.config import saved
     from kalmansac.cli.following import follow
     from kalmansac.cli.noise import estimate_each
     from kalmansac.cli.outputs import write
 
     check_many(args)
+    if args.window and not args.many:
+        raise ValueError("--window needs --many")
     if args.many:
         return many.run(args)
-    plans = _read(args)
+    plans, tables = _read(args)
     pyarrow.default_memory_pool().release_unused()
     plan = next(iter(plans.values()))
-    outputs = [path for path in (args.output, args.rows, args.plot) if path]
+    outputs = [path for path in (args.output, args.rows, args.plot, args.save_config) if path]
     given = args.config or args.log
     check_paths([given, *(log.table.path for log in plan.logs)], outputs, args.plot)
     with all_or_none(outputs) as drafts:
@@ -101,6 +116,10 @@ def run(args: argparse.Namespace) -> None:
                 plans = estimate_each(plans, bar.update)
         with progress("tracking", " steps", sum(len(own.times()) for own in plans.values())) as bar:
             summary = write(args, plans, follow(plans, args.smooth, args.rate, bar.update), drafts)
+        if args.save_config:
+            folder = args.config.parent if args.config else Path()
+            text = saved(next(iter(plans.values())), tables, folder, args.save_config)
+            drafts[args.save_config].write_text(text, encoding="utf-8")
         if not summary.placed:
             raise ValueError(
                 f"{given}: the rows never fix a position; are there enough anchors or sensors, "
@@ -121,19 +140,25 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _read(args: argparse.Namespace) -> dict[str, Plan]:
+def _read(args: argparse.Namespace) -> tuple[dict[str, Plan], dict[str, Any]]:
+    """A plan for each object, and the tables of a config for them."""
     from kalmansac.cli.config import plan_from_config
     from kalmansac.cli.plan import plans_for_log
+    from kalmansac.io.settings import at
     from kalmansac.io.table import Table
+    from kalmansac.setup.config import read_config
 
+    if args.by and args.save_config:
+        raise ValueError("--save-config does not go with --by, under which noise differs")
     if not args.config:
-        return plans_for_log(
-            Table(args.log, dialect_of(args)), args.by, args.std, args.q, args.lasting
-        )
-    for option in "std", "q", "lasting", "by", "column", "times", "decimal", "topic":
-        if getattr(args, option):
-            raise ValueError(f"--{option} does not go with --config, whose file describes the run")
-    return {"": plan_from_config(args.config)}
+        dialect = dialect_of(args)
+        plans = plans_for_log(Table(args.log, dialect), args.by, args.std, args.q, args.lasting)
+        table = {"file": str(args.log)} | {key: v for key, v in vars(dialect).items() if v}
+        return plans, {"sensors": [table] * len(next(iter(plans.values())).sources)}
+    check_alone(args, "std", "q", "lasting", "by", "column", "times", "decimal", "topic")
+    config = read_config(args.config)
+    with at(str(args.config)):
+        return {"": plan_from_config(config)}, config.tables
 
 
 def _as_options(plan: Plan) -> str:

@@ -196,6 +196,13 @@ def spin(state: State) -> Floats:
     return (sums := fields(state.sums)).sample[3:] - sums.bias[3:]
 
 
+def is_silent(state: State) -> bool:
+    """Whether the IMU's samples have stopped."""
+    assert state.sums is not None
+    sums = fields(state.sums)
+    return bool(sums.now - sums.sampled > SILENT * (sums.period or 1.0))
+
+
 def depart(state: State, result: Result) -> tuple[State, Result]:
     """After the readings: the state with new sums, and the result in the body's own angles."""
     state = begin(state, result.x, result.P)

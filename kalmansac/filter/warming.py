@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from kalmansac.filter.many.tracker import MultiTracker
@@ -11,19 +9,28 @@ from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Inertial, RandomWalk
 from kalmansac.sensors import Position, Range
 
+warmed = set[bool]()  # the values of `many` that are ready
 
-@functools.cache
+
 def precompile() -> None:
-    """Compile the filter, or load it from the cache, so that no later step has to."""
+    """Compile the filters, or load them from the cache, so that no later step has to."""
+    warm(many=False)
+    warm(many=True)
+
+
+def warm(*, many: bool) -> None:
+    """One of the two. They share no compiled code."""
+    if many in warmed:
+        return
+    if many:
+        MultiTracker(RandomWalk(2, 1.0)).step(Position(1.0).reading(0.0, [0, 0]))
+        warmed.add(many)
+        return
     # Starting from ranges runs the offline search as well as the step.
     anchors = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 8.0], [6.0, 8.0]])
     log = [Range(0.1).reading(t, [5, 5, 5, 9], anchors=anchors) for t in (0.0, 1.0)]
     KalmanSAC(RandomWalk(2, 1.0)).run(log)
-    MultiTracker(RandomWalk(2, 1.0)).step(Position(1.0).reading(0.0, [0, 0]))
     kf, still = KalmanSAC(imu := Inertial()), [0.0, 0.0, 9.8, 0.0, 0.0, 0.0]
     kf.step(imu.control(0.0, still), Position(1.0, offset=[1, 0, 0]).reading(0.0, [0, 0, 0]))
     kf.step(imu.control([0.1, 0.2], [still] * 2))
-
-
-def is_compiled() -> bool:
-    return precompile.cache_info().currsize > 0
+    warmed.add(many)

@@ -24,6 +24,8 @@ _UP = [*_spellings("z", "up", "alt", "height"), "sdu", "vertical_accuracy", "v_a
 _QUALITY = ["fix_quality", "gps_quality", "gps_qual"]
 #: Every column or field that is read here.
 NAMES = {*_EVERY, *_EAST, *_NORTH, *_UP, *_QUALITY, "hdop", "vdop"}
+NAMES |= {f"std_{name}" for name in ("vx", "vy", "vz", "speed", "roll", "pitch", "heading")}
+NAMES |= {"std_range", "std_bearing"}
 OF_FIXES = LENGTH | dict.fromkeys(("deg", "degrees"), DEGREE)  # the units of their deviations
 
 # By GGA's quality of fix: the deviation on each level axis, in metres, at an HDOP of one.
@@ -34,14 +36,15 @@ UNMEASURED = (0, 6, 7, 8)  # no fix, dead reckoning, typed in, simulated
 Column = Callable[[str], Floats | None]  # a column's numbers by its plain name, if there is one
 
 
-def stated_std(column: Column, width: int, position: bool, geodetic: bool) -> Floats | None:
-    """Of shape (rows, width), with NaN where a row says nothing; or None if none does.
+def stated_std(column: Column, names: list[str], position: bool, geodetic: bool) -> Floats | None:
+    """For rows of these components, with NaN where a row says nothing; or None if none does.
 
     A row that is no measurement has an infinite one.
     """
-    every, parts = _first(column, _EVERY), [np.asarray(np.nan)] * width
+    every, width = _first(column, _EVERY), len(names)
+    parts = [_first(column, [f"std_{name}"]) for name in names * (not position)]
     if position:
-        parts = [_first(column, names) for names in (_EAST, _NORTH, _UP)[:width]]
+        parts = [_first(column, own) for own in (_EAST, _NORTH, _UP)[:width]]
     if position and geodetic:
         quality, hdop = _first(column, _QUALITY, -1), _first(column, ["hdop"])
         size = np.select(

@@ -3,49 +3,88 @@
 from __future__ import annotations
 
 import logging
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.io.cells import typed
-from kalmansac.io.kinds import in_order, read_rows
+from kalmansac.io.kinds import Cells, in_order, read_rows
 from kalmansac.io.log import Log, within
 from kalmansac.io.names import plain
-from kalmansac.io.table import Table
+from kalmansac.io.table import Dialect, Table
 from kalmansac.motion.boxes import BOX
 from kalmansac.sensors import Box, Position, Sensor
 
 FPS = 30.0
 _SIZES = (BOX, tuple(f"bb_{name}" for name in BOX), ("left", "top", "w", "h"))
 _CORNERS = ("x1", "y1", "x2", "y2"), ("xmin", "ymin", "xmax", "ymax"), (*BOX[:2], "right", "bottom")
-#: A header has one of these.
-TELLING = ("x", "latitude", "left", "bb_left", "x1", "xmin")
+_BURSTS = 5  # pauses are so many times as long as the bursts of rows between them
+# A header has one of these.
+_TELLING = ("x", "latitude", "left", "bb_left", "x1", "xmin")
 _SCORES, _CLASSES = ("score", "confidence", "conf"), ("class", "class_id", "category", "label")
 _log = logging.getLogger("kalmansac")
 
 
-def kind_of(table: Table) -> type[Sensor]:
+def kind_of(table: Cells) -> type[Sensor]:
     if any(all(name in table for name in names) for names in _SIZES + _CORNERS):
         return Box
-    if "x" in table and any(w in table and h in table for w, h in (BOX[2:], "wh")):
+    if (
+        "x" in table
+        and not table.is_renamed("x")
+        and any(w in table and h in table for w, h in (BOX[2:], "wh"))
+    ):
         raise table.error(
             "x and y may be a box's corner or its centre: for a corner pass --column left=x "
-            "--column top=y, and for points leave out the sizes"
+            "--column top=y, and for points --column x=x"
         )
     return Position
 
 
-def by_frame(table: Table) -> bool:
+def by_frame(table: Cells, fps: float | None) -> bool:
     """Whether its times are numbers of frames."""
-    return plain(table.name_of("time")) == "frame"
+    return bool(fps) or plain(table.name_of("time")).startswith("frame")
 
 
-def read_detections(table: Table, fps: float | None) -> Log:
+def frames(table: Cells) -> Floats:
+    return table.written("frame" if "frame" in table else "time")
+
+
+def read_detections(source: Any, dialect: Dialect, fps: float | None, window: float | None) -> Log:
     """Rows that hold nothing are kept, since they mark a scan that found nothing."""
-    if fps and not by_frame(table):
-        raise table.error("--fps is for a log whose times are in a column 'frame'")
-    t = table.written("time") / (fps or FPS) if by_frame(table) else table.timing.seconds
+    if (name := dialect.columns.get("frame")) is not None:
+        dialect, fps = replace(dialect, columns={"time": name, **dialect.columns}), fps or FPS
+    table = Table(source, dialect, _TELLING)
+    if by_frame(table, fps):
+        log = rows_of(table, frames(table) / (fps or FPS)).but(fps=fps or FPS)
+    else:
+        log = _in_scans(rows_of(table, table.timing.seconds), window)
+    return within([log], [log.map() if log.geodetic else None])[0]
+
+
+def _in_scans(log: Log, window: float | None) -> Log:
+    """Rows with times of their own get that of the last in their window, or else in their burst."""
+    gaps = np.sort(np.diff(times := log.t[log.starts]))
+    if window:
+        scans = (log.t - log.t[0]) // window
+    elif len(times) > 0.9 * len(log.t) and len(gaps) > 20:  # each row has its own
+        split = np.argmax(gaps[1:] / gaps[:-1] * (np.arange(1, len(gaps)) < 0.98 * len(gaps)))
+        scans = np.append(0, np.cumsum(np.diff(log.t) > gaps[split]))
+        spans = np.bincount(
+            scans, np.diff(log.t, prepend=log.t[0]) * (np.diff(scans, prepend=0) == 0)
+        )
+        if spans.max() > gaps[split + 1] / _BURSTS or split < len(gaps) / 3:
+            return log
+        _log.info(
+            "%s: took rows within %.2g s of each other for one scan", log.table.path, spans.max()
+        )
+    else:
+        return log
+    return log.but(t=log.t[scans.searchsorted(scans, "right") - 1])
+
+
+def rows_of(table: Cells, t: Floats) -> Log:
     if kind_of(table) is Box:
         log = in_order(Log(table, np.arange(len(t)), t, _boxes(table)))
     else:
@@ -54,27 +93,37 @@ def read_detections(table: Table, fps: float | None) -> Log:
     if name := next((name for name in _SCORES if name in table), None):
         arguments["scores"] = _probabilities(table, name)[log.order]
     if name := next((name for name in _CLASSES if name in table), None):
-        labels = typed(table.text(name), exact=True)
-        arguments["classes"] = labels.to_numpy(object, na_value=None)[log.order]
+        labels, codes = np.unique(table.labels(name), return_inverse=True)
+        own = [int(text) if re.fullmatch(r"-?(0|[1-9]\d{0,17})", text) else text for text in labels]
+        if len(labels) < max(len(codes) / 2, 20) or not isinstance(
+            table, Table
+        ):  # else they name rows
+            arguments["classes"] = np.array(own, object)[codes[log.order]]
     log.z[table.spoiled[log.order]] = np.nan
-    log = log.but(arguments=arguments, fps=(fps or FPS) if by_frame(table) else None)
-    return within([log], [log.map() if log.geodetic else None])[0]
+    return log.but(arguments=arguments)
 
 
-def _boxes(table: Table) -> Floats:
+def _boxes(table: Cells) -> Floats:
     names = next(own for own in _SIZES + _CORNERS if all(name in table for name in own))
     z = np.column_stack([table.written(name) for name in names])
-    z[:, 2:] -= z[:, :2] * (names in _CORNERS)
+    z[np.isinf(z)] = np.nan
+    z[:, 2:] -= z[:, :2] if names in _CORNERS else 0.0
+    table.refuse(
+        names[0],
+        np.isnan(z).any(axis=1) & ~np.isnan(z).all(axis=1),
+        "is in a box that lacks a value",
+    )
     table.refuse(names[2], (z[:, 2:] <= 0).any(axis=1), "is in a box that has no area")
     return z
 
 
-def _probabilities(table: Table, name: str) -> Floats:
+def _probabilities(table: Cells, name: str) -> Floats:
     """MOTChallenge writes -1 for no score, and some detectors give per cent or margins."""
     scores = table.written(name)
     scores[scores == -1] = np.nan
     known = scores[np.isfinite(scores)]
-    if np.count_nonzero((known < 0) | (known > 1)) > max(len(known) / 20, 1):
+    many = np.count_nonzero((known < 0) | (known > 1)) > max(len(known) / 20, 1)
+    if many and isinstance(table, Table):  # one scan cannot show their kind
         percent = np.median(known) > 5 and known.min() >= 0 and known.max() <= 100
         _log.info("%s: took the scores as %s", table.path, "per cent" if percent else "log odds")
         return scores / 100 if percent else (1 + np.tanh(scores / 2)) / 2

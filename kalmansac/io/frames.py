@@ -12,6 +12,7 @@ import pymap3d
 from kalmansac._arrays import Floats, Ints
 
 _DIAMETER = 12_742_000.0  # of the Earth, in metres
+_EXACT = 1e-7  # metres
 _WAYS = {"x": "east", "y": "north", "z": "up"}
 _LOCAL_NAMES = {
     f"{std}{rate}{axis}": f"{std}{rate}{'_' * bool(rate)}{way}"
@@ -19,6 +20,9 @@ _LOCAL_NAMES = {
     for std in ("", "std_")
     for rate in ("", "v", "a")
 }
+
+
+Columns = dict[str, Any]  # of a track, or of one estimate
 
 
 class Map(NamedTuple):
@@ -36,27 +40,28 @@ class Map(NamedTuple):
         stretch = _DIAMETER / (_DIAMETER + up)
         return np.column_stack([east * stretch, north * stretch, fixes[:, 2:]])
 
-    def describe(self, track: pd.DataFrame) -> pd.DataFrame:
-        """The table with latitude, longitude and height, and velocity as true east and north."""
-        points, table = track[["x", "y"]].to_numpy(), track.copy()
-        here = self._lift(points)
+    def describe(self, track: Columns) -> Columns:
+        """With latitude, longitude and height, and velocity as true east and north."""
+        table, points = dict(track), np.column_stack([track["x"], track["y"]])
         if "vx" in table:
-            ahead = self._lift(points + table[["vx", "vy"]].to_numpy())
+            points = np.array([points, points + np.column_stack([track["vx"], track["vy"]])])
+            here, ahead = np.swapaxes(self._lift(points), 0, 1)
             table["vx"], table["vy"], _ = pymap3d.geodetic2enu(*ahead, 0.0, *here, 0.0)
-        table["x"], table["y"] = here
-        return table.rename(
-            columns=_LOCAL_NAMES | {"x": "latitude", "y": "longitude", "z": "height"}
-        )
+        table["x"], table["y"] = here if "vx" in table else self._lift(points)
+        names = _LOCAL_NAMES | {"x": "latitude", "y": "longitude", "z": "height"}
+        return {names.get(name, name): column for name, column in table.items()}
 
-    def _lift(self, points: Floats) -> tuple[Floats, Floats]:
+    def _lift(self, points: Floats) -> Floats:
         """Latitude and longitude: where the ray from the far pole to a point meets the ground."""
-        east, north = points.T
+        east, north = points[..., 0], points[..., 1]
         along = _DIAMETER**2 / (_DIAMETER**2 + east**2 + north**2)  # exact for a sphere
         for _ in range(5):
             ray = (east * along, north * along, _DIAMETER * (along - 1))
             latitude, longitude, height = pymap3d.enu2geodetic(*ray, *self, 0.0)
+            if not (np.abs(height) * np.hypot(east, north) > _DIAMETER * _EXACT).any():
+                break
             along = along - height / _DIAMETER
-        return np.atleast_1d(latitude), np.atleast_1d(longitude)
+        return np.reshape([latitude, longitude], (2, *east.shape))
 
 
 class Tangent(NamedTuple):
@@ -71,16 +76,23 @@ class Tangent(NamedTuple):
         local = pymap3d.geodetic2enu(fixes[:, 0], fixes[:, 1], height, *self)
         return np.column_stack(local[: fixes.shape[1]])
 
-    def describe(self, track: pd.DataFrame) -> pd.DataFrame:
-        """The table with its position as ECEF, and as latitude, longitude and height."""
-        ecef = pymap3d.enu2ecef(*track[["x", "y", "z"]].to_numpy().T, *self)
+    def describe(self, track: Columns) -> Columns:
+        """With the position as ECEF, and as latitude, longitude and height."""
+        rest = {_LOCAL_NAMES.get(k, k): v for k, v in track.items() if k not in ("time", *"xyz")}
+        ecef = pymap3d.enu2ecef(track["x"], track["y"], track.get("z", 0.0), *self)
         names = ("x", "y", "z", "latitude", "longitude", "height")
-        places = pd.DataFrame(dict(zip(names, (*ecef, *pymap3d.ecef2geodetic(*ecef)), strict=True)))
-        rest = track.drop(columns=["time", "x", "y", "z"]).rename(columns=_LOCAL_NAMES)
-        return pd.concat([track["time"], places, rest], axis=1)
+        places = dict(zip(names, (*ecef, *pymap3d.ecef2geodetic(*ecef)), strict=True))
+        return {"time": track["time"]} | places | rest
 
 
 Frame = Map | Tangent
+
+
+def described(frame: Frame | None, table: pd.DataFrame) -> pd.DataFrame:
+    if frame is None:
+        return table
+    columns = {k: v.to_numpy() if v.dtype.kind == "f" else v for k, v in table.items()}
+    return pd.DataFrame(frame.describe(columns), table.index)
 
 
 def stacked(frames: Sequence[Any], owners: Ints) -> Any:

@@ -11,9 +11,12 @@ from kalmansac._arrays import Floats
 from kalmansac.io import accuracy
 from kalmansac.io.log import Log
 from kalmansac.io.names import LENGTH, units_of
+from kalmansac.io.record import Record
 from kalmansac.io.table import Table
 from kalmansac.motion.inertial import ATTITUDE
 from kalmansac.sensors import Sensor
+
+Cells = Table | Record
 
 _SATELLITE = ("sat_x", "sat_y", "sat_z")
 _LANDMARK = ("landmark_x", "landmark_y")
@@ -76,20 +79,19 @@ def kinds_in(table: Table) -> list[type[Sensor]]:
     return [sensors.Range if ranging else sensors.Position]
 
 
-def read_controls(table: Table, names: Sequence[str]) -> Log:
-    t, u = table.timing.seconds, _columns(table, names)
+def read_controls(table: Cells, names: Sequence[str], t: Floats) -> Log:
+    u = _columns(table, names)
     u[table.spoiled] = np.nan
-    if not np.isfinite(u).all(axis=1).any():
-        raise table.error(f"no row holds all of {', '.join(names)}")
+    table.require(np.isfinite(u).all(axis=1).any(), f"no row holds all of {', '.join(names)}")
     return in_order(Log(table, np.arange(len(t)), t, u))
 
 
-def read_rows(table: Table, kind: type, t: Floats | None = None) -> Log:
-    """All of them that have a time, whatever objects they are of."""
+def read_rows(table: Cells, kind: type, t: Floats) -> Log:
+    """All of them that have a time in `t`, whatever objects they are of."""
     if kind in CONTROLS:
-        return read_controls(table, CONTROLS[kind])
+        return read_controls(table, CONTROLS[kind], t)
     (names, wanted), position = COLUMNS[kind], kind is sensors.Position
-    geodetic, t = position and "latitude" in table, table.timing.seconds if t is None else t
+    geodetic = position and "latitude" in table
     names = ("value",) if position and "x" not in table and "value" in table else names
     if not geodetic:
         _check_units(table, [*names, *(name for group in wanted.values() for name in group)])
@@ -97,43 +99,51 @@ def read_rows(table: Table, kind: type, t: Floats | None = None) -> Log:
     arguments = {key: _columns(table, columns) for key, columns in wanted.items()}
     arguments = {key: values for key, values in arguments.items() if values.shape[1]}
     if kind is sensors.Pseudorange:
-        labels = table.text("system").str.upper() if "system" in table else ["GPS"] * len(t)
-        arguments["systems"] = np.array(labels, dtype=object)
-    std, units = None, accuracy.OF_FIXES if geodetic else units_of(names[0])
-    if "cn0" not in arguments:  # which gives the deviations, and more
-        std = accuracy.stated_std(
-            lambda name: table.figures(name, units), z.shape[1], position, geodetic
+        labels = table.labels("system") if "system" in table else ["GPS"] * len(t)
+        arguments["systems"] = np.array([label.upper() for label in labels], dtype=object)
+    std = None
+    if table.states_accuracy and "cn0" not in arguments:  # which gives the deviations, and more
+        std = _stated_std(
+            table, [name.rstrip("?") for name in names[: z.shape[1]]], position, geodetic
         )
     z[table.spoiled if std is None else table.spoiled | np.isinf(std).all(axis=1)] = np.nan
     ids = None
     if channel := next((name for name in _CHANNELS if arguments and name in table), None):
-        ids = arguments.get("systems", "") + table.text(channel).to_numpy(object)
+        ids = arguments.get("systems", "") + table.labels(channel)
     log = in_order(Log(table, np.arange(len(t)), t, z, arguments, geodetic, None, std, ids))
-    if not np.isfinite(log.z[:, :2]).all(axis=1).any() and (geodetic or not np.isfinite(z).any()):
-        raise table.error("no row holds a reading")
+    whole = np.isfinite(log.z[:, :2]).all(axis=1).any()
+    table.require(whole or (not geodetic and np.isfinite(z).any()), "no row holds a reading")
     return log
 
 
+def _stated_std(table: Cells, names: list[str], position: bool, geodetic: bool) -> Floats | None:
+    units = accuracy.OF_FIXES if geodetic else units_of(names[0])
+    own = {f"std_{name}": units_of(name) for name in names if not position}
+    return accuracy.stated_std(
+        lambda name: table.figures(name, own.get(name, units)), names, position, geodetic
+    )
+
+
 def in_order(log: Log) -> Log:
-    if (np.diff(log.t, append=np.inf) >= 0).all():
+    if (log.t[1:] >= log.t[:-1]).all() and log.t[-1] < np.inf:
         return log
     return log.take(np.argsort(log.t, kind="stable")[: np.isfinite(log.t).sum()])
 
 
-def _check_units(table: Table, names: Sequence[str]) -> None:
+def _check_units(table: Cells, names: Sequence[str]) -> None:
     """Beside a length in feet, one with no unit may be in feet too."""
     lengths = [n for name in names if (n := name.rstrip("?")) in table and "ft" in units_of(n)]
     sizes = {name: table.column(name).size for name in lengths if not table.is_renamed(name)}
     odd = [name for name, size in sizes.items() if size not in (None, LENGTH["m"])]
     if odd and (bare := [name for name, size in sizes.items() if size is None]):
-        given = table.text(odd[0]).name
+        given = table.name_of(odd[0])
         raise table.error(
-            f"column {given!r} has a unit, and {table.text(bare[0]).name!r} has none: name one "
+            f"column {given!r} has a unit, and {table.name_of(bare[0])!r} has none: name one "
             f"for each, or take it as it is with --column '{odd[0]}={given}'"
         )
 
 
-def _fixes(table: Table) -> Floats:
+def _fixes(table: Cells) -> Floats:
     z = _columns(table, _FIX)
     z[(z[:, :2] == 0).all(axis=1)] = np.nan  # what receivers write when they have no fix
     sides = [(a, name, letter) for a, (name, letter) in enumerate(_HEMISPHERES) if name in table]
@@ -145,14 +155,14 @@ def _fixes(table: Table) -> Floats:
     ):
         z[:, :2] = z[:, :2] // 100 + z[:, :2] % 100 / 60  # as NMEA has them: ddmm.mmm
     for a, name, letter in sides:
-        negative = table.text(name).str.upper().str.startswith(letter).to_numpy(bool)
+        negative = np.array([label.strip()[:1].upper() == letter for label in table.labels(name)])
         z[negative, a] = -np.abs(z[negative, a])
     absent = (z[:, 0] == 91) | (z[:, 1] == 181) & ~(np.abs(z[:, 0]) <= 90)  # as AIS says it
-    table.skip(table.text("latitude"), absent, "means that there is no fix", usual=True)
+    table.refuse("latitude", absent, "means that there is no fix", usual=True)
     for name, values, limit in ("latitude", z[:, 0], 90), ("longitude", z[:, 1], 360):
         wild = (np.abs(values) > limit) & ~absent
         hint = f"; if it counts 1e-7 of one, call it {name}_e7" * bool((abs(values) > 1e5).any())
-        table.skip(table.text(name), wild, f"is not between -{limit} and {limit} degrees{hint}")
+        table.refuse(name, wild, f"is not between -{limit} and {limit} degrees{hint}")
     return z
 
 
@@ -167,17 +177,17 @@ def blank_false_heights(log: Log) -> None:
         height[np.flatnonzero(none)[np.abs(height[last] - height[none]) > _ALOFT]] = np.nan
 
 
-def _columns(table: Table, names: Sequence[str]) -> Floats:
+def _columns(table: Cells, names: Sequence[str]) -> Floats:
     """Optional columns count up to the last that holds a value."""
     needed = [not name.endswith("?") for name in names]
     names = [name.rstrip("?") for name in names]
-    columns = [
-        table.numbers(name) if need or name in table else np.nan
-        for name, need in zip(names, needed, strict=True)
-    ]
-    while columns and not (needed[len(columns) - 1] or np.isfinite(columns[-1]).any()):
-        columns.pop()
-    for name, values in zip(names, columns, strict=False):
-        if not np.isfinite(values).any():
-            raise table.error(f"no row holds a reading in column {table.text(name).name!r}")
-    return np.column_stack(columns) if columns else np.zeros((len(table.cells), 0))
+    columns = np.full((len(table.spoiled), len(names)), np.nan)
+    for k, name in enumerate(names):
+        if needed[k] or name in table:
+            columns[:, k] = table.numbers(name)
+    held = np.isfinite(columns).any(axis=0).tolist()
+    width = max((k + 1 for k in range(len(names)) if needed[k] or held[k]), default=0)
+    if not all(held[:width]):
+        name = names[held.index(False)]
+        table.require(False, f"no row holds a reading in column {table.name_of(name)!r}")
+    return np.ascontiguousarray(columns[:, :width])

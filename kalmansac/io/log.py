@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,14 +17,13 @@ from kalmansac._arrays import Floats, Ints
 from kalmansac._calculus import wrap
 from kalmansac.filter.many.tracks import Tracks
 from kalmansac.filter.track import Track
-from kalmansac.io.frames import Frame, Map, stacked
+from kalmansac.io.frames import Frame, Map, described, stacked
 from kalmansac.io.names import DEGREE
-from kalmansac.io.table import Table
 from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading, Sensor
 
 # The map's origin comes from this many fixes at the start, so later ones cannot change it.
-_FIRST_FIXES = 15
+FIRST_FIXES = 15
 _CHUNK = 2**14  # rows that are projected at once, or show how all are rounded
 _LONGEST_GAP = 100  # empty frames in a row, after which time just passes
 _BY_ROW = ("order", "t", "z", "std", "ids")
@@ -33,7 +33,7 @@ _BY_ROW = ("order", "t", "z", "std", "ids")
 class Log:
     """A table's rows, in order of time."""
 
-    table: Table
+    table: Any  # a Table; or a live Record, of which only the rows are used
     order: Ints  # of each row in the file
     t: Floats  # in seconds
     z: Floats  # (rows, d)
@@ -80,8 +80,9 @@ class Log:
         clock, none = self.times_at, self.z[:0]
         readings = [tuple.__new__(Reading, (*reading[:-1], clock)) for reading in made]
         if self.fps:
-            pairs = itertools.pairwise(round(t * self.fps) for t in times)
-            gaps = (k for a, b in pairs for k in range(a + 1, min(b, a + _LONGEST_GAP)))
+            numbers = [round(t * self.fps) for t in times]
+            stride = math.gcd(*np.diff(numbers).tolist()) if len(numbers) > 5 else 1
+            gaps = (k for pair in itertools.pairwise(numbers) for k in skipped(*pair, stride))
             readings += [sensor.reading(k / self.fps, none)._replace(clock=clock) for k in gaps]
             readings.sort(key=lambda reading: reading.t)
         return readings
@@ -93,7 +94,7 @@ class Log:
             whole &= ~imu.is_wild(self.z)
             for name, unit in ("ax", imu.accel_unit), ("gx", imu.gyro_unit):
                 if unit in ("g", "deg/s") and self.table.column(name).size:
-                    given = self.table.text(name).name
+                    given = self.table.name_of(name)
                     raise self.table.error(
                         f"{given!r} has its own unit: leave {unit!r} out of the motion"
                     )
@@ -108,7 +109,7 @@ class Log:
     def describe(self, track: Track | Tracks) -> pd.DataFrame:
         """A track of these readings as a table, in latitude and longitude if the log was."""
         table = track.to_frame().assign(time=self.times_at(track.t))
-        return self.frame.describe(table) if self.frame else table
+        return described(self.frame, table)
 
     def times_at(self, t: Floats) -> Any:
         """These seconds as the log gives its times: timestamps, durations, or counts of a unit."""
@@ -122,6 +123,18 @@ class Log:
             return stamps + pd.to_timedelta(np.round(later * 1e6), "us")
         return np.asarray(stamps, float) + later / (self.table.timing.unit or 1.0)
 
+    def fitted(self, width: int) -> Log:
+        """With so many components, as when a fix has no height or the motion has none."""
+
+        def fit(values: Floats) -> Floats:
+            fitted = np.full((len(values), width), np.nan)
+            fitted[:, : values.shape[1]] = values[:, :width]
+            return fitted
+
+        if width == self.z.shape[1]:
+            return self
+        return self.but(z=fit(self.z), std=None if self.std is None else fit(self.std))
+
     def take(self, rows: Ints | slice) -> Log:
         own = vars(self)
         taken = {name: own[name][rows] for name in _BY_ROW if own[name] is not None}
@@ -134,8 +147,13 @@ class Log:
         return log
 
     def map(self) -> Map:
-        first = self.z[np.isfinite(self.z[:, 0] + self.z[:, 1]).nonzero()[0][:_FIRST_FIXES], :2]
+        first = self.z[np.isfinite(self.z[:, 0] + self.z[:, 1]).nonzero()[0][:FIRST_FIXES], :2]
         return Map(*first[np.argsort(first[:, 0])[len(first) // 2]]) if len(first) else Map(0, 0)
+
+
+def skipped(last: int, now: int, stride: int) -> range:
+    """The frames between two in which a detector, run on every so many, found nothing."""
+    return range(last + stride, min(now, last + _LONGEST_GAP * stride), stride or 1)
 
 
 def within(logs: Sequence[Log], frames: Sequence[Frame | None]) -> list[Log]:

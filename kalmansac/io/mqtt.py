@@ -1,4 +1,7 @@
-"""An MQTT topic as a source or a destination, through a broker that may come and go."""
+"""An MQTT topic as a source or a destination, through a broker that may come and go.
+
+Paho's own thread does the networking, so any event loop will do, and a slow step delays no packet.
+"""
 
 from __future__ import annotations
 
@@ -6,86 +9,202 @@ import asyncio
 import contextlib
 import logging
 import os
+import socket
 import ssl
+import sys
+import uuid
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from kalmansac._extras import require
 from kalmansac.io.transports import LOOPBACK
+from kalmansac.streaming.inbox import Inbox
 
 _log = logging.getLogger("kalmansac")
-_FIRST_PAUSE, _LONGEST_PAUSE, _TIMEOUT = 0.1, 2.0, 5.0  # seconds
-_MOST_QUEUED = 1000
-_NOT_ALLOWED = (4, 5, 134, 135)  # a broker's codes for bad credentials, in MQTT 3 and 5
+MOST_WAITING = 100_000  # messages in; past these the broker is made to wait
+_MOST_UNACKNOWLEDGED, _REMEMBERED = 1000, 10_000  # lines out
+_KEPT = 3600  # seconds for which a broker keeps a session
+_FIRST_PAUSE, _LONGEST_PAUSE, _KEEPALIVE = 0.1, 1.0, 15
+_HANG_UPS = 5  # in a row before the first answer, which show that it will never give one
+_OLD_BROKER, _BUSY = 132, (136, 137, 159)  # its reasons to refuse a connection
 
 
 class Topic:
     """From mqtt://[user@]host[:port]/topic, or mqtts:// for TLS."""
 
     def __init__(self, address: str) -> None:
-        self._mqtt, url = require("aiomqtt", "mqtt"), urlsplit(address, allow_fragments=False)
+        self._paho, url = (
+            require("paho.mqtt.client", "mqtt"),
+            urlsplit(address, allow_fragments=False),
+        )
         if url.password is not None:
             raise ValueError("anyone can read a command line: set KALMANSAC_MQTT_PASSWORD instead")
         self._secure, self._user = url.scheme == "mqtts", url.username and unquote(url.username)
-        self.broker = (url.hostname or LOOPBACK, url.port or (8883 if self._secure else 1883))
-        self.name, self._address, self._pause = unquote(url.path[1:]), address, 0.0
+        self._broker = (url.hostname or LOOPBACK, url.port or (8883 if self._secure else 1883))
+        self.name, self.address = unquote(url.path[1:]), address
         if not self.name:
             raise ValueError(f"{address} needs a topic, as in mqtt://localhost/robot/gps")
-        self._mqtt.Wildcard(self.name)
+        self._sent = OrderedDict[int, None]()
 
     def hears(self, other: Topic) -> bool:
-        """Whether a subscriber here gets what is published to `other`."""
-        return self._mqtt.Topic(other.name).matches(self.name) and self.broker == other.broker
+        """Whether a subscriber here gets what is published to `other`, as far as addresses show."""
+        same = self._paho.topic_matches_sub(self.name, other.name)
+        return same and not self._places().isdisjoint(other._places())
 
-    async def payloads(self, overflow: Callable[[], None]) -> AsyncIterator[bytes]:
-        class Counting(asyncio.Queue[Any]):
-            def put_nowait(self, item: Any) -> None:
-                overflow() if self.full() else super().put_nowait(item)
+    def has_sent(self, payload: bytes) -> bool:
+        return hash(payload) in self._sent
 
-        while True:
-            options = {"queue_type": Counting, "max_queued_incoming_messages": _MOST_QUEUED}
-            async with self._retrying(), self._client(**options) as client:
-                if (await client.subscribe(self.name, qos=1))[0].is_failure:
-                    raise OSError(f"{self._address}: the broker refuses this subscription")
-                self._connected("subscribed to")
-                async for message in client.messages:
-                    yield message.payload
+    def subscribe(self, inbox: Inbox, session: str | None) -> Callable[[], None]:
+        """Put each payload, or an exception, in `inbox`. Returns a function that ends this.
+
+        The broker keeps what comes while the connection is down; and for a named `session`, until
+        the next process takes it up.
+        """
+        identity = "ks" + (uuid.uuid5(uuid.NAMESPACE_URL, session) if session else uuid.uuid4()).hex
+        clients, resumes = list[Any](), [False]
+
+        def connected(client: Any, present: bool) -> None:
+            if resumes[0] and not present:
+                _log.warning(
+                    "%s: the broker kept no session, so messages may be lost", self.address
+                )
+            resumes[0] = True
+            client.subscribe(self.name, qos=1)
+
+        def subscribed(_: Any, __: Any, ___: int, reasons: Any, ____: Any) -> None:
+            if reasons[0].is_failure:
+                inbox.put(OSError(f"{self.address}: the broker refuses this subscription"))
+            else:
+                _log.info("subscribed to %s", self.address)
+
+        def start(version: int) -> None:
+            older = (lambda: start(self._paho.MQTTv311)) if version == self._paho.MQTTv5 else None
+            client = self._client(identity[:23], version, connected, inbox.put, older)
+            client.on_subscribe = subscribed
+            client.on_message = lambda _, __, message: inbox.put(
+                None if message.retain else message.payload
+            )
+            # With so many in flight, a burst does not overflow the broker's own queue.
+            asked = self._properties("CONNECT", SessionExpiryInterval=_KEPT, ReceiveMaximum=65_535)
+            options = {"clean_start": False, "properties": asked} if older else {}
+            client.connect_async(*self._broker, _KEEPALIVE, **options)
+            clients.append(client)
+            client.loop_start()
+
+        def end() -> None:
+            forget = clients[-1].protocol == self._paho.MQTTv5 and not session
+            expiry = self._properties("DISCONNECT", SessionExpiryInterval=0) if forget else None
+            clients[-1].disconnect(properties=expiry)
+
+        start(self._paho.MQTTv5)
+        return end
 
     async def publish(self, lines: AsyncIterator[str]) -> None:
-        """Each line at least once: one that a lost broker may not have had is sent again."""
-        self._mqtt.Topic(self.name)  # refuses wildcards
-        line = await anext(lines, None)
-        while line is not None:
-            async with self._retrying(), self._client() as client:
-                self._connected("publishing to")
-                while line is not None:
-                    await client.publish(self.name, line, qos=1)
-                    line = await anext(lines, None)
+        """Each line at least once, in order, with many on their way at a time."""
+        if {"+", "#"} & {*self.name}:
+            raise ValueError(f"{self.address}: a topic to publish to has no wildcard")
+        loop, room = asyncio.get_running_loop(), asyncio.Semaphore(_MOST_UNACKNOWLEDGED)
+        refusal: asyncio.Future[None] = loop.create_future()
 
-    def _client(self, **options: Any) -> Any:
-        return self._mqtt.Client(
-            *self.broker,
-            username=self._user,
-            password=os.environ.get("KALMANSAC_MQTT_PASSWORD") if self._user else None,
-            tls_context=ssl.create_default_context() if self._secure else None,
-            timeout=_TIMEOUT,
-            keepalive=15,
-            **options,
+        def soon(function: Any, *arguments: Any) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(function, *arguments)
+
+        def refuse(error: Exception) -> None:
+            soon(lambda: None if refusal.done() else refusal.set_exception(error))
+
+        async def send() -> None:
+            async for line in lines:
+                await room.acquire()
+                self._sent[hash(payload := line.encode())] = None
+                if len(self._sent) > _REMEMBERED:
+                    self._sent.popitem(last=False)
+                client.publish(self.name, payload, qos=1)
+            for _ in range(_MOST_UNACKNOWLEDGED):
+                await room.acquire()
+
+        client = self._client(
+            "ks" + uuid.uuid4().hex[:21],
+            self._paho.MQTTv311,
+            lambda *_: _log.info("publishing to %s", self.address),
+            refuse,
+            clean=True,
         )
-
-    def _connected(self, doing: str) -> None:
-        self._pause = 0.0
-        _log.info("%s %s", doing, self._address)
-
-    @contextlib.asynccontextmanager
-    async def _retrying(self) -> AsyncIterator[None]:
+        client.max_inflight_messages = 0  # `room` is the limit
+        client.on_publish = lambda *_: soon(room.release)
+        client.connect_async(*self._broker, _KEEPALIVE)
+        client.loop_start()
+        sending = asyncio.create_task(send())
         try:
-            yield
-        except self._mqtt.MqttError as error:
-            if type(error).__name__ == "MqttConnectError" and error.rc in _NOT_ALLOWED:
-                raise OSError(f"{self._address}: {error}") from None
-            if not self._pause:
-                _log.warning("%s: %s; trying again", self._address, error)
-            self._pause = min(2 * self._pause or _FIRST_PAUSE, _LONGEST_PAUSE)
-            await asyncio.sleep(self._pause)
+            done, _ = await asyncio.wait([sending, refusal], return_when=asyncio.FIRST_COMPLETED)
+            await done.pop()
+        finally:
+            client.disconnect()
+            refusal.cancel()
+            sending.cancel()
+            await asyncio.wait([sending])
+
+    def _client(
+        self, identity: str, version: int, connected: Callable[[Any, bool], None],
+        refuse: Callable[[Exception], Any], older: Callable[[], None] | None = None,
+        clean: bool = False,
+    ) -> Any:  # fmt: skip
+        """One that tries again for ever, unless the broker will never have it."""
+        paho, news = self._paho, {"warned": False, "hang-ups": 0, "answered": False}
+        client = paho.Client(
+            paho.CallbackAPIVersion.VERSION2, identity, None if older else clean, protocol=version
+        )
+        client.reconnect_delay_set(_FIRST_PAUSE, _LONGEST_PAUSE)
+        if self._user:
+            client.username_pw_set(self._user, os.environ.get("KALMANSAC_MQTT_PASSWORD"))
+        if self._secure:
+            client.tls_set_context(ssl.create_default_context())
+
+        def give_up(why: object) -> None:
+            client.on_disconnect = client.on_connect_fail = None
+            client.disconnect()
+            older() if older and why is None else refuse(OSError(f"{self.address}: {why}"))
+
+        def retry(why: object) -> None:
+            if not news["warned"]:
+                _log.warning("%s: %s; trying again", self.address, why)
+            news["warned"] = True
+
+        def on_connect(_: Any, __: Any, flags: Any, reason: Any, ___: Any) -> None:
+            news["answered"] = True
+            if not reason.is_failure:
+                news["warned"] = False
+                connected(client, flags.session_present)
+            elif reason.value not in _BUSY:
+                give_up(None if older and reason.value == _OLD_BROKER else f"refused: {reason}")
+
+        def on_connect_fail(*_: Any) -> None:
+            error = sys.exception()
+            cut_off = isinstance(error, ssl.SSLEOFError) or not isinstance(error, ssl.SSLError)
+            retry(error) if cut_off else give_up(error)
+
+        def on_disconnect(_: Any, __: Any, ___: Any, reason: Any, ____: Any) -> None:
+            news["hang-ups"] += not news["answered"]
+            if news["hang-ups"] == _HANG_UPS:
+                give_up(None if older else "it hangs up: does it want mqtts://, or a certificate?")
+            elif reason.is_failure:
+                retry("the connection was lost")
+
+        client.on_connect, client.on_connect_fail = on_connect, on_connect_fail
+        client.on_disconnect = on_disconnect
+        return client
+
+    def _properties(self, packet: str, **values: int) -> Any:
+        properties = self._paho.Properties(getattr(self._paho.PacketTypes, packet))
+        for name, value in values.items():
+            setattr(properties, name, value)
+        return properties
+
+    def _places(self) -> set[Any]:
+        with contextlib.suppress(OSError, UnicodeError):
+            found = {place[4][0] for place in socket.getaddrinfo(*self._broker)}
+            local = ("127.", "::1", "0.0.0.0")
+            return {(LOOPBACK if str(h).startswith(local) else h, self._broker[1]) for h in found}
+        return {self._broker}

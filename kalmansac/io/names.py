@@ -64,7 +64,7 @@ def _sides(letters: str, axes: str) -> str:
 
 _SYNONYMS = {
     "time": "timestamp datetime unixtime utctime basedatetime localtime timeofday t seconds stamp "
-    "ts utc epoch elapsed elapsedtime tow gpst date frame",
+    "ts utc epoch elapsed elapsedtime tow gpst date frame framenumber frameindex frameidx frameid",
     "date": "utcdate",
     "latitude": "lat",
     "longitude": "lon lng long",

@@ -38,7 +38,7 @@ def read_objects(table: Table, kind: type, by: str | None) -> dict[str, Log]:
 
     With "" there is one log; so there is with None, unless a column seems to name several objects.
     """
-    whole = read_rows(table, kind)
+    whole = read_rows(table, kind, table.timing.seconds)
     if kind in CONTROLS and not by:
         return {"": as_one_run(whole)}
     if by is None and (name := _label_of_objects(whole)):

@@ -37,7 +37,7 @@ def read(
     """
     import pandas as pd  # slow to import
 
-    from kalmansac.io.detections import TELLING, read_detections
+    from kalmansac.io.detections import read_detections
     from kalmansac.io.kinds import column_names, kinds_in
     from kalmansac.io.log import within
     from kalmansac.io.objects import read_objects
@@ -49,7 +49,7 @@ def read(
     source = path if isinstance(path, pd.DataFrame) else Path(path)
     dialect = Dialect(columns or {}, times, decimal, topic)
     if many:
-        return read_detections(Table(source, dialect, TELLING), fps)
+        return read_detections(source, dialect, fps, None)
     table = Table(source, dialect, *([column_names(kind)] if kind else []))
     found = read_objects(table, kind or kinds_in(table)[0], by)
     frames = [log.map() if log.geodetic else None for log in found.values()]

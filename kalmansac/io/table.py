@@ -48,6 +48,8 @@ class Dialect:
 class Table:
     """A file's cells as text, indexed by line or record, with columns found by usual names."""
 
+    states_accuracy = True  # for all that is known before looking
+
     def __init__(
         self, source: Path | pd.DataFrame, dialect: Dialect, expected: Collection[str] = _TELLING
     ) -> None:
@@ -95,6 +97,10 @@ class Table:
 
     def text(self, name: str) -> pd.Series:
         return self.cells.iloc[:, self.column(name).position]
+
+    def require(self, holds: Any, problem: str) -> None:
+        if not holds:
+            raise self.error(problem)
 
     def name_of(self, name: str) -> str:
         return str(self.cells.columns[self.column(name).position])

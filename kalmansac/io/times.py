@@ -161,6 +161,7 @@ class Clock:
 
     def __init__(self, forms: Collection[str]) -> None:
         self._forms, self._last, self._laps = forms, math.nan, 0.0
+        self._unit: float | None = None
 
     def seconds(self, value: str | float, stated: float | None) -> float:
         """`stated` is the unit in the field's name. Raises ValueError with the cause."""
@@ -184,8 +185,14 @@ class Clock:
             # A straggler from before the turn undoes it, and the next message does it again.
             back = min(rollover(t, last, 1.0, unit), max(self._laps, 0.0))
             self._laps += rollover(last, t, 1.0, unit) if t < last else -back
-        self._last = t
+        self._last, self._unit = t, unit
         return t + self._laps
+
+    def spell(self, written: Any, t: float, other: float) -> Any:
+        """Another time, in the terms in which the last one, `t`, was `written`."""
+        if isinstance(written, str) and not is_count(written):
+            return datetime.fromtimestamp(other, UTC).isoformat(timespec="milliseconds")
+        return float(written) + (other - t) / (self._unit or 1.0)
 
 
 AMBIGUOUS = "may have the day or the month first: pass --times day-first or --times month-first"

@@ -180,10 +180,6 @@ class Sensor(ABC):
         """
         return reading.context is None
 
-    def covers(self, reading: Reading, places: Floats, stds: Floats) -> Floats:
-        """For a reading with a `pose`, the probability that each uncertain place is in view."""
-        return np.ones(len(places))
-
     def identity(self, context: Floats) -> Floats:
         """For each row that has no id, values by which its channel is known from time to time."""
         return context

@@ -126,6 +126,7 @@ class Radar(_Detector):
         return names[:2]
 
     def covers(self, reading: Reading, places: Floats, stds: Floats) -> Floats:
+        """The probability that each uncertain place was in its view, for this reading."""
         assert reading.pose is not None
         offsets = (places - reading.pose[:2]) @ [1, 1j]
         ranges, inside = np.abs(offsets), np.full(len(places), np.inf)

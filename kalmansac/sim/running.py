@@ -15,7 +15,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from kalmansac._files import all_or_none
-from kalmansac.filter.warming import precompile
+from kalmansac.filter.warming import warm
 from kalmansac.io.output import write_table
 from kalmansac.sim import report, workers
 from kalmansac.sim.journal import Journal
@@ -51,7 +51,7 @@ def run_study(
     study, out = read_study(Path(path), quick), Path(out)
     out.mkdir(parents=True, exist_ok=True)
     journal = Journal(out / "journal.jsonl")
-    precompile()
+    warm(many="crowd" in study.points[0].scene)
     with workers.executor(processes, scheduler) as pool:
         grids = {name: study.points[0].estimator(name).grid() for name in study.estimators}
         grids = {
@@ -119,7 +119,7 @@ def _finish(phase: str, jobs: list[Job], pool: Executor, journal: Journal) -> No
 
 def _perform(job: Job) -> dict[str, dict[str, Any]]:
     """On a worker. Only the metrics come back, never a track."""
-    precompile()
+    warm(many="crowd" in job.point.scene)
     judge, results = judge_of(job.point.build(job.seed), lateness(job.point)), {}
     for key, (name, settings) in job.entrants.items():
         try:

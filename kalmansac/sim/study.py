@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import importlib
-import inspect
 import itertools
 import json
 import re
@@ -20,6 +19,7 @@ import numpy as np
 from kalmansac import motion, sensors
 from kalmansac.io.reading import read
 from kalmansac.io.settings import at, check_keys, load, unknown
+from kalmansac.setup.models import models_of, read_model
 from kalmansac.sim import faults
 from kalmansac.sim.crowds import Crowd, crowd
 from kalmansac.sim.estimators import ABLATIONS, ESTIMATORS, Estimator
@@ -28,7 +28,6 @@ from kalmansac.sim.trackers import TRACKERS
 from kalmansac.sim.world import Rig, inject, simulate
 
 MOST_RUNS = 1_000_000
-_ABSTRACT = {"Combined", "Control", "Motion", "Nonlinear", "Reading", "Sensor"}
 _SIMULATION = ("steps", "dt", "x0", "P0", "control")
 _SCENE = ("motion", "sensors", "faults", "log", "lateness", "crowd", *_SIMULATION)
 _STUDY = ("title", "seeds", "tuning_seeds", "estimators", "sweep", "cases")
@@ -88,17 +87,12 @@ class Point(NamedTuple):
 
     def _construct(self, package: Any, table: Any, more: tuple[str, ...] = (), **given: Any) -> Any:
         """The package's class that a table names, or the result of a user's module:function."""
-        check_keys(table, {"model", *table} if isinstance(table, dict) else (), required=("model",))
-        arguments = {key: value for key, value in table.items() if key not in ("model", *more)}
-        if ":" in (name := str(table["model"])):
-            made = users(name, self.folder)(**arguments)
+        if isinstance(table, dict) and ":" in (name := str(table.get("model"))):
+            made = users(name, self.folder)(
+                **{k: table[k] for k in table.keys() - {"model", *more}}
+            )
             return dataclasses.replace(made, **given) if given else made
-        if name not in (known := set(package.__all__) - _ABSTRACT):
-            raise unknown("model", name, known)
-        own = inspect.signature(kind := getattr(package, name)).parameters
-        needed = [key for key, parameter in own.items() if parameter.default is parameter.empty]
-        check_keys(table, {"model", *own, *more}, required=needed)
-        return kind(**(given | arguments))
+        return read_model(table, models_of(package), more).make(**given)
 
 
 class Study(NamedTuple):

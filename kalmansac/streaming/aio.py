@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self
 
-from kalmansac.filter.warming import is_compiled, precompile
+from kalmansac.filter.many.tracker import MultiTracker
+from kalmansac.filter.warming import warm, warmed
 from kalmansac.streaming.feeds import TURN, Feed
 from kalmansac.streaming.fleet import Fleet, engine
 from kalmansac.streaming.ordering import Timing
@@ -51,7 +52,9 @@ def astream(
     stats = Stats()
     feeds = [Feed(source, capacity, drop, stats) for source in sources]
     core = engine(kf, Timing(lateness, window, rewind, timed=True), len(sources), stats)
-    return AsyncStream(core, feeds, stats, deque(maxlen=capacity), rate, clock)
+    # A fleet's kind is not known until its first key, unless one has been compiled for it.
+    many = warmed == {True} if isinstance(kf, Fleet) else isinstance(kf, MultiTracker)
+    return AsyncStream(core, feeds, stats, deque(maxlen=capacity), rate, clock, many)
 
 
 class AsyncStream:
@@ -68,7 +71,9 @@ class AsyncStream:
         outbox: deque[Any],
         rate: float | None,
         clock: Any,
+        many: bool,
     ) -> None:
+        self._many = many
         self._core, self._feeds, self.stats, self._outbox = core, feeds, stats, outbox
         self._period, self._clock = rate and 1 / rate, clock
         self._live = dict(enumerate(feeds))
@@ -155,9 +160,11 @@ class AsyncStream:
             self._started, self._clock = True, self._clock or asyncio.get_running_loop()
             for feed in self._feeds:
                 feed.start(self._news)
-        if self._compiling or not is_compiled():
+        if self._compiling or self._many not in warmed:
             loop = asyncio.get_running_loop()
-            self._compiling = self._compiling or loop.run_in_executor(None, precompile)
+            self._compiling = self._compiling or loop.run_in_executor(
+                None, lambda: warm(many=self._many)
+            )
             await asyncio.shield(self._compiling)
         self._ready, self._tick = True, self._clock.time() if self._period else math.inf
 

@@ -111,6 +111,10 @@ class Dispatcher:
         members = list(self._members.values())
         return ((m.key, estimate) for m in members for estimate in m.stepper.forecasts(now))
 
+    def retire(self, key: Hashable) -> None:
+        if member := self._members.pop(key, None):
+            self._flush(member)
+
     def _admit(self, key: Hashable) -> _Member | None:
         if len(self._members) >= self._fleet.limit:
             return None
@@ -127,7 +131,7 @@ class Dispatcher:
 
     def _retire(self, before: float) -> None:
         while self._members and next(iter(self._members.values())).heard < before:
-            self._flush(self._members.popitem(last=False)[1])
+            self.retire(next(iter(self._members)))
 
     def _flush(self, member: _Member) -> None:
         for source in range(self._sources):

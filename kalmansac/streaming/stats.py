@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 _log = logging.getLogger("kalmansac")
@@ -25,6 +25,11 @@ class Stats:
     def held(self) -> int:
         """Received, and still waiting."""
         return self.received - self.stepped - self.late - self.dropped - self.malformed
+
+    @property
+    def summary(self) -> str:
+        """The counts, as a line of text."""
+        return ", ".join(f"{count} {name}" for name, count in asdict(self).items())
 
     def skip(self, fate: Literal["late", "dropped", "malformed"], why: object) -> None:
         setattr(self, fate, count := getattr(self, fate) + 1)

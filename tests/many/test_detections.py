@@ -62,6 +62,30 @@ def test_points_need_no_settings(seed, capsys):
     assert pd.read_csv("out.csv").id.nunique() == len(set(origins)) - 1
 
 
+@pytest.mark.parametrize("form", ["jittered", "late", "offset", "still"])
+def test_awkward_logs_need_no_settings(form):
+    rng, table = np.random.default_rng(0), points(1)[1]
+    if form == "jittered":
+        table["time"] += rng.uniform(0, 0.01, len(table))
+    elif form == "late":
+        table = pd.concat([pd.DataFrame({"time": np.arange(-400.0, 0)}), table])
+    elif form == "offset":
+        other = table.assign(time=table.time + 0.01, x=table.x + 15, sensor="b")
+        table = pd.concat([table.assign(sensor="a"), other])
+    else:
+        table = pd.DataFrame(rng.normal(size=(60, 2)), columns=["x", "y"]).assign(time=range(60))
+    table.to_csv("log.csv", index=False)
+    assert main(["track", "--many", "log.csv", "-o", "out.csv", "--smooth"]) == 0
+    assert (pd.read_csv("out.csv").groupby("id").size() > 40).sum() == (1 if form == "still" else 4)
+
+
+def test_a_detector_that_is_run_on_every_tenth_frame():
+    table = boxes()
+    table.assign(frame=10 * table.frame).to_csv("det.txt", index=False, header=False)
+    assert main(["track", "--many", "det.txt", "-o", "out.txt"]) == 0
+    assert len(np.loadtxt("out.txt", delimiter=",")) > 70
+
+
 def test_latitudes_dates_and_classes_come_back():
     table = points(0)[1]
     pd.DataFrame(
@@ -101,7 +125,7 @@ def test_corners_and_per_cent_give_the_same_tracks():
     ("header", "options", "words"),
     [
         ("time,x,y,w,h", "--many", "corner or its centre"),
-        ("time,x,y,a,b", "--many --fps 9", "column 'frame'"),
+        ("time,x1,y1,x2,y2", "--many --std 3", "share of the height"),
         ("time,x,y,a,b", "--many --by a", "does not go with --many"),
         ("time,x,y,a,b", "--extended", "needs --many"),
     ],

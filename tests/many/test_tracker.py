@@ -122,6 +122,11 @@ def test_classes_keep_targets_apart_that_meet():
     assert sorted(frame.ids) == [1, 2] and list(frame.classes[frame.labels - 1]) == ["car", "bus"]
 
 
+def test_a_wrong_first_class_is_outvoted():
+    scans = [CAMERA.reading(t, [t, 0], classes=["bus" if t else "car"]) for t in range(20)]
+    assert set(ks.MultiTracker(MOTION).run(scans).smooth().classes) == {"bus"}
+
+
 def test_two_sensors_label_their_own_rows():
     other, tracker = Position(2.0, exclusive=True), ks.MultiTracker(MOTION)
     for t in range(20):
@@ -204,7 +209,7 @@ def test_streams_checkpoints_and_pieces_equal_a_run(tmp_path):
     ):
         for name in "ids", "x", "P", "existence", "classes", "labels":
             assert_array_equal(getattr(frames[-1], name), getattr(last, name))
-    whole = first.run(rest).smooth()
+    whole = ks.MultiTracker.load(tmp_path / "many.npz").run(rest).smooth()
     assert cdist(whole.x[whole.t == 55, :2], crowd().truth[55][:, :2]).min(axis=1).max() < 3
     with pytest.raises(ValueError, match="holds a MultiTracker"):
         ks.KalmanSAC.load(tmp_path / "many.npz")

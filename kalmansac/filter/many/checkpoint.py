@@ -50,7 +50,9 @@ def restore(path: Path, contents: archive.Contents, given: Motion | None) -> tup
         }
         kinds = empty._asdict() | empty.population._asdict()
         archive.check(arrays, {name: (shape, kinds[name].dtype) for name, shape in shapes.items()})
-        own: dict[str, Any] = {name: np.array(arrays[name], order="C") for name in shapes}
+        own: dict[str, Any] = {
+            name: np.array(arrays[name], order="C").view(kinds[name].dtype) for name in shapes
+        }
         maps = tuple(np.array(arrays[f"map{slot}"], float, order="C") for slot in range(sensors))
         classes = {label: kind for kind, label in enumerate(header["classes"])}
         if not (sensors <= MOST_SENSORS and _indices_hold(own, maps, len(classes))):

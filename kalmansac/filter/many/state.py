@@ -84,7 +84,7 @@ def enrol(state: State, sensor: Sensor, motion: Motion) -> State:
     if not known:
         unseen = state.priors["unseen"][0]
         sights = np.zeros((len(state.population.sights), slot + 1), SIGHT)
-        sights[:, :slot], sights[:, slot] = state.population.sights, (unseen, 1 - unseen, 0.0)
+        sights[:, :slot], sights[:, slot] = state.population.sights, (unseen, 1 - unseen, 0.0, 1.0)
         state = state._replace(
             population=state.population._replace(sights=sights),
             maps=(*state.maps, NO_MAP),
@@ -117,7 +117,7 @@ def advance(
         except MemoryError:
             scratch.words = np.empty(2 * len(scratch.words))
         except TooCrowded:
-            raise ValueError(
+            raise TooCrowded(
                 f"the scan at time {t} is too crowded: its rows are each within reach of thousands "
                 "of others, so check the units of std and q"
             ) from None

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -165,7 +166,7 @@ class MultiTracker:
         return last[1]
 
 
-def _views(state: State, move: Transition, readings: Sequence[Reading]) -> Floats:
+def _views(state: State, move: Transition, readings: Sequence[Any]) -> Floats:
     """The probability that each hypothesis is in the field of view, once it has moved."""
     beliefs, columns = state.population.beliefs[:, 0], state.columns
     if not len(beliefs):

@@ -26,6 +26,10 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def has_topics(path: Path) -> bool:
+    return bags.is_bag(path) or path.suffix.lower() in (".ulg", ".ulog")
+
+
 def read(
     source: Path | pd.DataFrame,
     expected: Collection[str],
@@ -35,7 +39,7 @@ def read(
     """Binary formats go by the file's name, and text by how it begins."""
     if isinstance(source, Path) and bags.is_bag(source):
         table = bags.read(source, expected, topic)
-    elif isinstance(source, Path) and source.suffix.lower() in (".ulg", ".ulog"):
+    elif isinstance(source, Path) and has_topics(source):
         table = ulog.read(source, expected, topic)
     elif topic:
         raise ValueError("only a ROS bag or a ULog file has topics")
@@ -69,9 +73,9 @@ def _read_text(
         return records.read_json(content.decode())
     check_size(content.count(b"\n"), 1)
     head = content[:_HEAD].decode(errors="ignore").splitlines()[:50]
-    if "left" in expected and 2 * sum(bool(mot.LINE.fullmatch(line[:300])) for line in head) > len(
-        head
-    ):
+    if "left" in expected and 2 * sum(
+        bool(mot.LINE.fullmatch(line[:300].replace('"', ""))) for line in head
+    ) > len(head):
         table = delimited.read(content, (), renamed)
         if table.columns[0] == "column 1":
             return mot.named(table)

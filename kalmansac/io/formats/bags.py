@@ -21,21 +21,24 @@ def read(path: Path, expected: Collection[str], topic: str | None) -> pd.DataFra
     highlevel, types = (require(f"rosbags.{name}", "ros") for name in ("highlevel", "typesys"))
     known = types.get_typestore(types.Stores.LATEST)  # for old bags, which hold no definitions
     sheet, stamped, placed = Sheet("message"), False, False
+    quantity = ros.quantity_with(expected)
     try:
         with highlevel.AnyReader([path], default_typestore=known) as bag:
-            chosen = _choose(bag.connections, ros.kinds_with(expected), topic)
+            chosen = _choose(bag.connections, quantity, topic)
             for number, (connection, recorded, raw) in enumerate(bag.messages(chosen), 1):
                 message = bag.deserialize(raw, connection.msgtype)
-                stamp, fields = ros.stamp_of(message), ros.fields_of(message, connection.msgtype)
+                stamp, fields = ros.stamp_of(message), quantity.fields(message, connection.msgtype)
                 stamped, placed = stamped or stamp > 0, placed or bool(fields)
-                both = {"time": stamp and _seconds(stamp), "recorded": _seconds(recorded)}
+                both = {"time": stamp and ros.seconds(stamp), "recorded": ros.seconds(recorded)}
                 sheet.add_record(number, both | fields)
     except ValueError:
         raise
     except Exception as error:  # each storage format fails in its own ways
         raise ValueError(f"this bag cannot be read: {error}") from error
     if not placed and chosen[0].msgtype == ros.IMU:
-        raise ValueError("every Imu has a covariance of -1, for no rate or no acceleration")
+        raise ValueError("every Imu has a covariance of -1, which says that it lacks those values")
+    if not placed and chosen[0].msgtype != ros.FIX:
+        raise ValueError("no message has an orientation")
     if not placed:
         raise ValueError(
             "every NavSatFix has the status -1, no fix: does its driver set the status?"
@@ -48,19 +51,16 @@ def read(path: Path, expected: Collection[str], topic: str | None) -> pd.DataFra
     return table.rename(columns={"time": "time (s)"})
 
 
-def _seconds(nanoseconds: int) -> str:
-    return f"{nanoseconds // 10**9}.{nanoseconds % 10**9:09}"
-
-
-def _choose(connections: list[Any], kinds: Collection[str], topic: str | None) -> list[Any]:
-    usable = [c for c in connections if c.msgtype in kinds and c.msgcount]
+def _choose(connections: list[Any], quantity: ros.Quantity, topic: str | None) -> list[Any]:
+    usable = [c for c in connections if c.msgtype in quantity.kinds and c.msgcount]
     topics = sorted({connection.topic for connection in usable})
     if not topics:
-        names = ", ".join(kind.rpartition("/")[2] for kind in kinds)
+        names = ", ".join(kind.rpartition("/")[2] for kind in quantity.kinds)
         raise ValueError(f"no topic holds one of {names}")
     chosen = [c for c in usable if not topic or c.topic.lstrip("/") == topic.lstrip("/")]
     if len({connection.topic for connection in chosen}) != 1:
-        what = "samples" if ros.IMU in kinds else "positions"
-        raise ValueError(f"pass --topic with one of its topics of {what}: {', '.join(topics)}")
+        raise ValueError(
+            f"pass --topic with one of its topics of {quantity.name}: {', '.join(topics)}"
+        )
     check_size(sum(connection.msgcount for connection in chosen), 1)
     return chosen

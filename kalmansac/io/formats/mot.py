@@ -6,9 +6,11 @@ import re
 
 import pandas as pd
 
+from kalmansac._arrays import Floats
+
 COLUMNS = ("frame", "id", "left", "top", "width", "height", "score")
-#: A frame, an id, and four to eight more numbers.
-LINE = re.compile(r"\s*\d+(\.0*)?([,;\s]+-?\d+(\.0*)?)([,;\s]+[-+.\deE]+){4,8}[,;\s]*")
+#: A frame, an id, and at least four more numbers.
+LINE = re.compile(r"\s*\d+(\.0*)?([,;\s]+-?\d+(\.0*)?)([,;\s]+[-+.\deE]+){4,16}[,;\s]*")
 
 
 def named(table: pd.DataFrame) -> pd.DataFrame:
@@ -17,7 +19,7 @@ def named(table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(names[: table.shape[1]], axis=1)
 
 
-def lines(tracks: pd.DataFrame) -> str:
-    """From a table with a `frame` for its time."""
-    rows = tracks[[*COLUMNS[:-1], "existence"]].itertuples(index=False)
+def lines(table: Floats) -> str:
+    """From rows of `COLUMNS`."""
+    rows = map(tuple, table.tolist())
     return "".join(map("%d,%d,%.2f,%.2f,%.2f,%.2f,%.3f,-1,-1,-1\n".__mod__, rows))

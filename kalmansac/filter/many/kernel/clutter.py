@@ -18,7 +18,7 @@ from kalmansac.filter.many.kernel.population import LEVELS
 
 # A table has a row for each cell that has had a count. When it is full, light ones make way.
 KEY, LASTING, RECENT = range(3)
-_RATIO = 4.0  # between the widths of cells
+RATIO = 4.0  # between the widths of cells
 _PROBES, _FEWEST, _MOST, _CELLS_FOR_A_ROW = 4, 2**8, 2**17, 32
 
 
@@ -57,7 +57,7 @@ def add(priors: Any, sensor: Any, table: Floats, z: Floats, lasting: float, rece
     cells = 1 / (priors.cell * sensor.scale)
     for level in range(LEVELS):
         _count(table, _key(z, cells, level), lasting, recent)
-        cells /= _RATIO
+        cells /= RATIO
     sensor.strays, sensor.recent_strays = sensor.strays + lasting, sensor.recent_strays + recent
 
 
@@ -76,7 +76,7 @@ def read(
         cells, volume, total = finest, 1.0, 0.0
         for level in range(LEVELS):
             key = _key(z[g], cells, level)
-            i, unseen = _find(table, key), 1.0 * (level == LEVELS - 1)
+            i, unseen = _find(table, key), priors.unseen_count * (level == LEVELS - 1)
             known = table[i, KEY] == key
             lasting = max(known * table[i, LASTING] - discount, unseen) / (sensor.exposure * volume)
             recent = max(known * table[i, RECENT] - max(own, discount), 0.0) / (
@@ -84,7 +84,7 @@ def read(
             )
             parts[g, 2 * level], parts[g, 2 * level + 1] = lasting, recent
             total += sensor.weights[2 * level] * lasting + sensor.weights[2 * level + 1] * recent
-            cells, volume = cells / _RATIO, volume * _RATIO**d
+            cells, volume = cells / RATIO, volume * RATIO**d
         densities[g] = math.log(total) + d * math.log(finest)
 
 

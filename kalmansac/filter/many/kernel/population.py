@@ -16,9 +16,11 @@ LEVELS = 7  # of a map of clutter
 OBJECT = record(
     id=int,  # 0 until it is confirmed
     kind=int,  # its class, or -1
+    votes=float,  # for that class, less those against
     start=int,  # of its hypotheses, of which the first leads
     end=int,
     existence=float,
+    peak=float,  # the most that it has been
     unseen=float,  # seconds since its leader took a group
     finder=int,  # the sensor that gave birth to it
     newcomer=float,  # the probability that it was not there from the start
@@ -44,6 +46,7 @@ SIGHT = record(
     hidden=float,  # a probability
     plain=float,  # that it has not been hidden since its last detection
     missed=float,  # scans since that
+    covered=float,  # the probability that it was in the field of view of the last scan
 )
 # Sums are with forgetting.
 SENSOR = record(

@@ -63,12 +63,14 @@ class Priors(NamedTuple):
     map_count: float = 100.0  # of the equal weights that its histograms have at first
     map_pace: float = 0.55  # the power of the count by which their steps shrink
     first_strays: float = 6.0  # until it has seen so many, one row in a cell shows no recurrence
+    unseen_count: float = 1.0  # of a coarsest cell that has had no row
     hedge: float = 0.05  # the share of weight that stays equal
     recent: float = 5.0  # the memory of its quicker half
     burst: float = 3.0  # deviations of a scan's count, past which the rest is new clutter
 
     # Budget
     scored: float = 0.0  # whether the likelihood is worked out
+    proven: float = 0.9999  # a track that has had this existence is reported out of view too
     sure: float = 0.99  # in hindsight, a track ends at its last detection with this existence
     hypotheses: float = 4  # of one object
     minor: float = 0.015  # one with this share of its object's weight is dropped

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from kalmansac._arena import Arena, take
@@ -15,9 +17,10 @@ ID, KIND, EXISTENCE = range(3)
 
 
 @kernel
-def report(arena: Arena, population: Population) -> tuple[Floats, Floats]:
+def report(arena: Arena, priors: Any, population: Population) -> tuple[Floats, Floats]:
     """Those that are more likely than not to be there and not hidden, in order of id.
 
+    Out of every field of view, only those that were beyond doubt.
     Returns a row of facts for each, and its moments.
     """
     count, n = 0, population.beliefs.shape[3]
@@ -28,7 +31,9 @@ def report(arena: Arena, population: Population) -> tuple[Floats, Floats]:
         for h in range(own.start, own.end if own.id else 0):
             hidden = 1.0
             for sight in population.sights[h]:
-                hidden *= sight.hidden
+                hidden *= 1 - (1 - sight.hidden) * (
+                    1.0 if own.peak > priors.proven else sight.covered
+                )
             shown += population.hypotheses[h].weight * (1 - hidden)
         if shown > 0.5 and own.genuine > 0.5:
             ids[count], chosen[count], count = own.id, i, count + 1

@@ -61,7 +61,7 @@ def step(
         new, scan = _correct(
             arena, priors, world, sensors, slot, aged, new, scan, members, views, labels
         )
-    facts, moments = report(arena, new)
+    facts, moments = report(arena, priors, new)
     _learn_lives(priors, world, speeds, moments, dt)
     return (
         _span(words, new.objects), _span(words, new.hypotheses), _span(words, new.sights),
@@ -81,7 +81,9 @@ def _time_scan(world: Any, sensor: Any) -> None:
     """One pause is no habit, so the period is a running mean of logs."""
     if sensor.scans and sensor.silent:
         ratio = sensor.silent / world.period if world.period else 0.0
-        world.period = world.period * ratio**0.1 if ratio else sensor.silent
+        world.period = (
+            world.period * ratio ** max(1 / sensor.scans, 0.1) if ratio else sensor.silent
+        )
     sensor.silent = 0.0
 
 
@@ -128,7 +130,7 @@ def _correct(
             members[i] = grouped[members[i]] if members[i] >= 0 else -1
     groups = len(scan.z)
     turn = Turn(
-        priors, world, sensors, slot, rates, scan, take(arena, (count,), np.float64),
+        priors, world, sensors, slot, rates, scan,
         take(arena, (count,), np.float64), take(arena, (groups,), np.int64),
     )  # fmt: skip
     burst = _burst(priors, sensor, _look(turn, parents, views), groups)
@@ -204,7 +206,7 @@ def _look(turn: Turn, parents: Population, views: Floats) -> float:
         sight, view = parents.sights[h, turn.slot], views[min(h, len(views) - 1)]
         sight.hidden += view * (rates.hides - sight.hidden * (rates.hides + rates.returns))
         sight.plain *= 1 - view * rates.hides
-        turn.views[h], turn.chances[h] = view, view * rates.detected * (1 - sight.hidden)
+        sight.covered, turn.chances[h] = view, view * rates.detected * (1 - sight.hidden)
         expected += parents.hypotheses[h].weight * turn.chances[h]
     return expected
 

@@ -29,8 +29,7 @@ class Turn(NamedTuple):
     slot: int
     rates: Rates
     scan: Scan
-    views: Floats  # the probability that each parent is in the field of view
-    chances: Floats  # and that it is detected
+    chances: Floats  # the probability that each parent is detected
     owners: Ints  # the id that each group gets, or -1
 
 
@@ -64,6 +63,7 @@ def update(
         new.objects[count] = old
         own, count = new.objects[count], count + 1
         own.start, own.existence, kept = size, min(existence, 1.0), 0.0
+        own.peak = max(own.peak, existence)
         _judge(turn, parents, own, options[:listed], old.start)
         if not own.id and existence > priors.confirm and own.genuine > 0.5:
             confirm(turn, own)
@@ -96,7 +96,8 @@ def update(
             hypothesis.weight *= own.existence / kept
             taken += hypothesis.weight * (hypothesis.group == leader.group)
         if leader.group >= 0:
-            own.unseen, own.kind = 0.0, scan.kinds[leader.group] if own.kind < 0 else own.kind
+            own.unseen = 0.0
+            _vote(own, scan.kinds[leader.group])
             if own.id and taken > 0.5 and own.genuine > 0.5:
                 turn.owners[leader.group] = own.id
     if detections and priors.manoeuvres:
@@ -114,11 +115,19 @@ def _judge(turn: Turn, parents: Population, own: Any, children: Any, leader: int
     chance = (
         turn.chances[leader]
         if turn.slot == own.finder
-        else turn.views[leader] * turn.rates.detected
+        else parents.sights[leader, turn.slot].covered * turn.rates.detected
     )
     ghosts.note(turn.priors, own, turn.slot, chance, taken, favour)
     mean, columns = parents.beliefs[leader, 0, -1], turn.scan.columns
     ghosts.judge(turn.priors, own, mean[columns[0]], mean[columns[min(1, len(columns) - 1)]])
+
+
+@inlined
+def _vote(own: Any, kind: int) -> None:
+    """Boyer and Moore's majority, so that a track keeps its class but not a first mistake."""
+    if kind >= 0:
+        own.kind = kind if own.votes <= 0.0 else own.kind
+        own.votes += 1.0 if kind == own.kind else -1.0
 
 
 @kernel
@@ -140,8 +149,8 @@ def _condition(
     if g < 0:
         copy_row(parents.beliefs, h, new.beliefs, place)
         sight.hidden /= 1 - turn.chances[h]
-        sight.plain *= (1 - turn.views[h] * turn.rates.detected) / (1 - turn.chances[h])
-        sight.missed += turn.views[h]
+        sight.plain *= (1 - sight.covered * turn.rates.detected) / (1 - turn.chances[h])
+        sight.missed += sight.covered
         return
     hypothesis.agile, sight.hidden, sight.plain, sight.missed = child.agile, 0.0, 1.0, 0.0
     tails = turn.sensors[turn.slot].tails
@@ -190,6 +199,7 @@ def give_birth(
     priors, scan, own = turn.priors, turn.scan, new.objects[i]
     own.start = own.end = new.objects[i - 1].end if i else 0
     own.id, own.kind, own.existence, own.unseen = 0, scan.kinds[g], existence, 0.0
+    own.peak, own.votes = existence, 1.0 * (own.kind >= 0)
     own.finder, own.newcomer = turn.slot, turn.rates.newcomer
     n, d = new.beliefs.shape[3], len(scan.columns)
     std = math.sqrt((scan.R[g, 0, 0] + scan.R[g, min(1, d - 1), min(1, d - 1)]) / 2 * scan.sizes[g])
@@ -205,7 +215,7 @@ def give_birth(
         hypothesis.reach, hypothesis.rung, hypothesis.parent, hypothesis.group = reach, rung, -1, g
         for s, sight in enumerate(new.sights[own.end]):
             sight.hidden = 0.0 if s == turn.slot else priors.unseen
-            sight.plain, sight.missed = 1 - sight.hidden, 0.0
+            sight.plain, sight.missed, sight.covered = 1 - sight.hidden, 0.0, 1.0
         for a in range(n + 1):
             for b in range(n):
                 belief[0, a, b] = 0.0

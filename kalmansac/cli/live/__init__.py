@@ -1,0 +1,1 @@
+"""The parts of `kalmansac stream`: messages in, followers, lines out, and checkpoints."""

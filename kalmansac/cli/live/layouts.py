@@ -1,0 +1,95 @@
+"""With no config, the messages' own fields say what is tracked."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kalmansac import motion as motions
+from kalmansac.cli.many import detectors
+from kalmansac.filter.many.tracker import MultiTracker
+from kalmansac.io import detections
+from kalmansac.io.frames import Frame
+from kalmansac.io.log import skipped, within
+from kalmansac.io.record import Record
+from kalmansac.sensors import Box, Position, Range, Reading, Sensor
+from kalmansac.setup.config import Config, Input
+from kalmansac.setup.models import Model
+from kalmansac.setup.rig import FIX_STD, Rig
+
+
+class Layout(NamedTuple):
+    kind: str  # "points", "ranges", "fixes" or "boxes"
+    dims: int
+
+    @classmethod
+    def of(cls, record: Record, many: bool) -> Layout | None:
+        if many and detections.kind_of(record) is Box:
+            return cls("boxes", 4)
+        if "latitude" in record:
+            return cls("fixes", 2 + ("height" in record))
+        if "anchor_x" in record and "range" in record and not many:
+            return cls("ranges", 2 + ("anchor_z" in record))
+        if "x" in record or "value" in record:
+            return cls("points", 3 if "z" in record else 1 + ("y" in record))
+        return None
+
+    def takes(self, other: Layout) -> bool:
+        """Whether a filter of this layout can use the other's messages."""
+        local = {self.kind, other.kind} <= {"points", "ranges"}
+        fits = other.dims == self.dims if other.kind == "ranges" else other.dims <= self.dims
+        return fits and (local or other.kind == self.kind)
+
+    def __str__(self) -> str:
+        return f"{self.kind} with {self.dims} coordinates"
+
+
+class Scans:
+    """As a `Rig`, for many targets."""
+
+    def __init__(self, layout: Layout, args: argparse.Namespace, frame: Frame | None) -> None:
+        boxes, self.frame, self._args = layout.kind == "boxes", frame, args
+        std = Box.std if boxes else FIX_STD if layout.kind == "fixes" else 1.0
+        q = args.q or (motions.Box.q if boxes else 1.0)
+        self.motion, self._sensor = detectors(layout.dims, boxes, args.std or std, q, args.extended)
+        self._sensors: dict[str, Sensor] = {}
+        self._dims, self._last, self._stride = layout.dims, 0, 0
+
+    def filter(self) -> MultiTracker:
+        return MultiTracker(self.motion)
+
+    def readings(self, record: Record, t: float, empty: bool) -> Sequence[Reading]:
+        name = record.labels("sensor")[0] if "sensor" in record else ""
+        sensor = self._sensors.get(name) or replace(self._sensor, name=name)
+        self._sensors = {name: sensor} | (self._sensors if len(self._sensors) < 100 else {})
+        none, found = np.zeros((0, self._dims)), []
+        if detections.by_frame(record, self._args.fps):  # those that are left out are empty
+            fps = self._args.fps or detections.FPS
+            now, last = round(t * fps), self._last or round(t * fps)
+            self._last, self._stride = now, math.gcd(self._stride, now - last)
+            found = [sensor.reading(k / fps, none) for k in skipped(last, now, self._stride)]
+        if empty:
+            return [*found, sensor.reading(t, none)]
+        log = detections.rows_of(record, np.full(len(record.spoiled), t))
+        if log.geodetic and self.frame is None and np.isfinite(log.z).any():
+            self.frame = log.map()
+        log = within([log.but(std=None) if self._args.std else log], [self.frame])[0]
+        return [*found, *log.fitted(self._dims).readings(sensor)]
+
+
+def rig_for(layout: Layout, args: argparse.Namespace, frame: Frame | None) -> Rig | Scans:
+    if args.many:
+        return Scans(layout, args, frame)
+    motion = Model(
+        motions.ConstantVelocity, {"dims": layout.dims} | ({"q": args.q} if args.q else {})
+    )
+    settings = {"name": ""} | ({"std": args.std} if args.std else {})
+    inputs = [
+        Input(name, kind, settings) for name, kind in (("points", Position), ("ranges", Range))
+    ]
+    return Rig(Config([motion], inputs, frame=frame))

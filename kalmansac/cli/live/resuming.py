@@ -1,0 +1,108 @@
+"""A live run's checkpoint: one filter's own, with a note; or with keys, all of theirs in one."""
+
+from __future__ import annotations
+
+import copy
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pymap3d
+from numpy.lib import format as npy
+
+from kalmansac.cli.live.followers import Follower, Replay, Run
+from kalmansac.cli.live.intake import Followers
+from kalmansac.cli.live.layouts import Layout
+from kalmansac.filter import archive
+from kalmansac.filter.tracker import KalmanSAC
+from kalmansac.io.frames import Map
+from kalmansac.setup.config import frame_at
+
+_FLEET = "fleet"
+
+
+def snapshot(followers: Followers) -> list[tuple[Any, dict[str, Any], Any]]:
+    """What `save` needs, which later steps do not change."""
+    runs = [
+        (own, own.run if own.run.filter else own.run.earlier) for own in followers.each.values()
+    ]
+    return [
+        (
+            copy.copy(run.filter),
+            {"key": run.key, "layout": run.layout, "origin": run.rig.frame, "suited": own.suited},
+            own.replay.as_array(),
+        )
+        for own, run in runs
+        if run and run.filter
+    ]
+
+
+def save(path: Path, by: str | None, members: list[tuple[Any, dict[str, Any], Any]]) -> None:
+    each = []
+    for kf, note, replay in members:
+        header, arrays = kf._contents()
+        each.append((header | {"live": note}, arrays | {"replay": replay}))
+    if not by:
+        return archive.write(path, each[0])
+    # One array for all, since a member of a zip file takes far longer to write than a filter.
+    packed, headers = io.BytesIO(), []
+    for header, arrays in each:
+        headers.append(header | {"arrays": list(arrays)})
+        for array in arrays.values():
+            npy.write_array(packed, np.asarray(array), allow_pickle=False)
+    header = {"format": archive.FORMAT, "kind": _FLEET, "members": headers}
+    archive.write(path, (header, {"packed": np.frombuffer(packed.getbuffer(), np.uint8)}))
+
+
+def resume(path: Path, followers: Followers) -> None:
+    header, arrays = archive.read(path)
+    if (header["kind"] == _FLEET) != bool(followers.args.by):
+        raise ValueError(
+            f"{path} was saved {'with' if header['kind'] == _FLEET else 'without'} --by"
+        )
+    members = [(header, arrays)]
+    with archive.blaming(path):
+        if followers.args.by:
+            packed = io.BytesIO(arrays["packed"].tobytes())
+            members = [
+                (own, {name: npy.read_array(packed, allow_pickle=False) for name in own["arrays"]})
+                for own in header["members"]
+            ]
+    for contents in members:
+        follower = _follower(path, contents, followers)
+        followers.each[follower.run.key] = follower
+
+
+def _follower(path: Path, contents: archive.Contents, followers: Followers) -> Follower:
+    header, arrays = contents
+    if "ecef_x" in header.get("states", ()) and not followers.rig:
+        run = _from_earth_centred(KalmanSAC._restored(path, contents, None), followers)
+        return Follower(run, replay=Replay(until=run.filter.t))
+    with archive.blaming(path):
+        dims = len({*header["states"]} & {*"xyz"})
+        note = header.get("live") or {"key": None, "layout": ["points", dims], "suited": 100}
+        layout = None if followers.rig else Layout(*note["layout"] or ["points", dims])
+        frame = frame_at(note["origin"]) if note.get("origin") else None
+        replay = Replay.from_array(arrays.get("replay", [0, 0]), header["t"])
+    if layout and not layout.dims:
+        raise ValueError(f"this command does not track the states {header['states']}")
+    rig = followers.new_rig(layout, frame)
+    kf = rig.filter()._restored(path, contents, rig.motion)
+    return Follower(
+        Run(note["key"], layout, rig, kf), note["suited"], heard=kf.t or 0.0, replay=replay
+    )
+
+
+def _from_earth_centred(old: KalmanSAC, followers: Followers) -> Run:
+    """The migration of fixes that were tracked in those axes, with their height as a fourth."""
+    known, dims = old.forecast(old.t or 0.0), len(old.motion.positions)
+    frame = Map(*map(float, pymap3d.ecef2geodetic(*known.x[:3])[:2]))
+    axes = np.eye(dims)[1:]
+    axes[:2, :3] = np.array(pymap3d.ecef2enuv(*np.eye(3), *frame))[:2]
+    turn, layout = np.kron(np.eye(2), axes), Layout("fixes", dims - 1)
+    x0, rig = turn @ known.x, followers.new_rig(layout, frame)
+    x0[:2] = 0.0
+    kf = KalmanSAC(rig.motion, x0, turn @ known.P @ turn.T, known.t)
+    kf._state = kf._state._replace(resets=known.resets)
+    return Run(None, layout, rig, kf)

@@ -1,0 +1,230 @@
+"""One run of the live command: sources, stream, destination, checkpoint and signals."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+from kalmansac.cli.following import period_of
+from kalmansac.cli.live import resuming
+from kalmansac.cli.live.followers import Run
+from kalmansac.cli.live.intake import Followers, Intake
+from kalmansac.cli.live.lines import line_of
+from kalmansac.filter.warming import warm
+from kalmansac.io import transports
+from kalmansac.io.messages import lines_of
+from kalmansac.io.mqtt import MOST_WAITING, Topic
+from kalmansac.io.settings import at
+from kalmansac.setup.config import Input, Live, read_config
+from kalmansac.setup.rig import Rig
+from kalmansac.streaming.aio import astream
+from kalmansac.streaming.fleet import Fleet
+from kalmansac.streaming.inbox import Inbox
+
+_log = logging.getLogger("kalmansac")
+_SAVE_EVERY, _GRACE = 1.0, 10.0  # seconds
+_SAVING = 0.1  # the most of its time that it spends on checkpoints
+
+
+class Session:
+    def __init__(self, args: argparse.Namespace) -> None:
+        rig, live = None, Live(rewind=0.0)
+        if args.config:
+            config = read_config(args.config)
+            with at(str(args.config)):
+                rig, live = Rig(config), config.live
+        given = {
+            name: vars(args)[name] for name in Live._fields if vars(args).get(name) is not None
+        }
+        self._args, self._live, self._followers = args, live._replace(**given), Followers(args, rig)
+        self._sources = _sources(args.sources, rig.config.inputs if rig else [])
+        if args.output != "-" and not _is_mqtt(args.output):
+            raise ValueError(f"-o takes mqtt://HOST/TOPIC; for a file, write > {args.output}")
+        self._destination = Topic(args.output) if args.output != "-" else None
+        self._saved, self._unsaved = 0, False  # readings stepped as of the last checkpoint
+        if path := args.checkpoint:
+            if not os.access(path.resolve().parent, os.W_OK):
+                raise OSError(f"cannot write {path}: its folder is missing or read-only")
+            if path.exists():
+                resuming.resume(path, self._followers)
+                _log.info("resumed from %s", path)
+        self._closers: list[Callable[[], None]] = []
+
+    async def run(self) -> None:
+        topics = {address: self._topic(address) for address in self._sources if _is_mqtt(address)}
+        warm(many=self._args.many)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._close)
+            feeds = [
+                self._items(self._open(address, topics.get(address)), inputs)
+                for address, inputs in self._sources.items()
+            ]
+            lateness, rewind, window, *_ = self._live
+            fleet = Fleet(
+                self._start, idle=Fleet.idle if self._args.by else math.inf, limit=2 * Fleet.limit
+            )
+            self._stream = astream(
+                fleet, *feeds, lateness=lateness, window=window, rewind=rewind, capacity=256
+            )
+            try:
+                async with self._stream:
+                    with self._stopping_on_signals():
+                        await self._deliver()
+            finally:
+                await self._save()
+                _log.info(self._stream.stats.summary)
+
+    async def _deliver(self) -> None:
+        writing = asyncio.create_task((self._destination or _Printer()).publish(self._lines()))
+        try:
+            pause = _SAVE_EVERY
+            while not (await asyncio.wait([writing], timeout=pause))[0]:
+                began = time.monotonic()
+                await self._save()
+                pause = max(_SAVE_EVERY, (time.monotonic() - began) / _SAVING)
+            await writing
+        finally:
+            writing.cancel()
+            await asyncio.wait([writing])
+
+    @contextlib.contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        """The first signal ends the sources and flushes what they gave, and a second kills."""
+        loop, stats = asyncio.get_running_loop(), self._stream.stats
+
+        def watch() -> None:  # in a thread, since output may block the loop
+            done = -1
+            while done != (done := stats.received - stats.held):
+                if finished.wait(_GRACE):
+                    return
+            _log.error("the output did not take the last estimates")
+            os._exit(1)
+
+        def handle(*_: object) -> None:
+            for number in before:
+                signal.signal(number, signal.SIG_DFL)
+            threading.Thread(target=watch, daemon=True).start()
+            loop.call_soon_threadsafe(self._close)
+
+        finished = threading.Event()
+        before = {n: signal.signal(n, handle) for n in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            yield
+        finally:
+            finished.set()
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _topic(self, address: str) -> Topic:
+        topic = Topic(address)
+        if self._destination and topic.hears(self._destination):
+            raise ValueError(f"{address} would read back the estimates sent to {self._args.output}")
+        return topic
+
+    def _open(self, address: str, topic: Topic | None) -> Inbox:
+        if topic:
+            # With a checkpoint, the next run takes up this one's session.
+            path, inbox = self._args.checkpoint, Inbox(MOST_WAITING)
+            session = path and f"{socket.gethostname()} {path.resolve()} {address}"
+            self._closers.append(topic.subscribe(inbox, session))
+        elif address == "-":
+            inbox = transports.standard_input()
+        else:
+            soon, why = asyncio.get_running_loop().call_soon_threadsafe, "datagrams come too fast"
+            inbox = transports.datagrams(address, lambda: soon(self._skip, "dropped", why))
+        self._closers.append(inbox.close)
+        return inbox
+
+    def _close(self) -> None:
+        while self._closers:
+            self._closers.pop(0)()
+
+    def _skip(self, fate: Any, why: str) -> None:
+        self._stream.stats.received += 1
+        self._stream.stats.skip(fate, why)
+
+    async def _items(self, inbox: Inbox, inputs: list[Input]) -> AsyncIterator[Any]:
+        intake, destination = Intake(self._followers, inputs, self._skip), self._destination
+        async for message in inbox:
+            if isinstance(message, OSError):
+                raise message
+            if message is None:
+                self._skip("dropped", "a retained message may be of any age")
+            elif destination and isinstance(message, bytes) and destination.has_sent(message):
+                raise ValueError(f"a source reads back the estimates sent to {self._args.output}")
+            else:
+                for item in intake.items(
+                    lines_of(message) if isinstance(message, bytes) else message
+                ):
+                    yield item
+        for item in intake.flush():
+            yield item
+
+    def _start(self, run: Run) -> Any:
+        if run.earlier:
+            self._stream._core.retire(run.earlier)
+        return run.start()
+
+    async def _lines(self) -> AsyncIterator[str]:
+        by, rate = self._args.by, self._live.rate
+        async for run, result in self._stream:
+            if rate and run.shown == (shown := period_of(result.t, rate)):
+                continue
+            run.shown = shown if rate else 0.0
+            written = self._followers.written.get((run.key, result.t), result.t)
+            if line := line_of(run, result, ({by: run.key} if by else {}) | {"time": written}):
+                yield line
+
+    async def _save(self) -> None:
+        path, stepped = self._args.checkpoint, self._stream.stats.stepped
+        if path and self._saved != stepped and (members := resuming.snapshot(self._followers)):
+            try:
+                await asyncio.to_thread(resuming.save, path, self._args.by, members)
+            except (OSError, ValueError) as error:
+                if not self._unsaved:
+                    _log.warning("the checkpoint was not saved, and tracking goes on: %s", error)
+                self._unsaved = True
+            else:
+                self._saved, self._unsaved = stepped, False
+
+
+class _Printer:
+    async def publish(self, lines: AsyncIterator[str]) -> None:
+        try:
+            async for line in lines:
+                print(line, flush=True)
+        except BrokenPipeError:  # the reader has had enough, as `head` does
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _sources(given: list[str], inputs: list[Input]) -> dict[str, list[Input]]:
+    """Each with the inputs that it may feed. Those with no source of their own have the `given`."""
+    common = [own for own in inputs if not own.source]
+    if given and inputs and not common:
+        raise ValueError(
+            f"every input of the config has a source of its own, so {given[0]} has none"
+        )
+    sources = {address: list(common) for address in given or ["-"] if common or not inputs}
+    for own in inputs:
+        if own.source:
+            sources.setdefault(own.source, []).append(own)
+    if "-" in sources and len(sources) > 1:
+        raise ValueError("standard input must be the only source")
+    if not all(a == "-" or a.startswith("udp://") or _is_mqtt(a) for a in sources):
+        raise ValueError("a source is -, udp://... or mqtt://...; for a file, write < FILE")
+    return sources
+
+
+def _is_mqtt(address: str) -> bool:
+    return address.startswith(("mqtt://", "mqtts://"))

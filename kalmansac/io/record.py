@@ -1,0 +1,119 @@
+"""Live messages with the methods of a `Table`, so that the same code makes readings of both."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kalmansac._arrays import Floats
+from kalmansac.io import accuracy
+from kalmansac.io.messages import Fields
+from kalmansac.io.names import Column, Header, Units, degrees
+from kalmansac.io.times import UNZONED, Clock, zone_in
+
+Renamed = tuple[tuple[str, str], ...]
+
+
+class _Names:
+    """A header that remembers its answers, since messages repeat their names."""
+
+    def __init__(self, names: tuple[str, ...], renamed: Renamed) -> None:
+        self.header, self.renamed = Header(names, dict(renamed)), dict(renamed)
+        self.has = functools.cache(self.header.has)
+        self.find = functools.cache(self.header.find)
+        self.states_accuracy = any(map(self.has, accuracy.NAMES))
+
+
+_names = functools.lru_cache(256)(_Names)
+
+
+class Record:
+    """One or more messages that have the same fields. A bad value raises ValueError."""
+
+    def __init__(self, rows: Sequence[Fields], renamed: Renamed = ()) -> None:
+        self._rows, self._names = rows, _names(tuple(rows[0]), renamed)
+        self.spoiled, self.states_accuracy = np.zeros(len(rows), bool), self._names.states_accuracy
+
+    def error(self, problem: str) -> ValueError:
+        return ValueError(problem)
+
+    def refuse(self, name: str, bad: Any, problem: str, usual: bool = False) -> None:
+        if bad.any() and not usual:
+            raise ValueError(f"field {self.name_of(name)!r}: {self.cell(name)!r:.40} {problem}")
+        self.spoiled |= bad
+
+    def require(self, holds: Any, problem: str) -> None:
+        """What a whole log must have, one message need not."""
+
+    def __contains__(self, name: str) -> bool:
+        return self._names.has(name)
+
+    def column(self, name: str) -> Column:
+        if (column := self._names.find(name)) is None:
+            raise ValueError(f"it has no field {self._names.renamed.get(name, name)!r}")
+        return column
+
+    def is_renamed(self, name: str) -> bool:
+        return name in self._names.renamed
+
+    def name_of(self, name: str) -> str:
+        return self._names.header.names[self.column(name).position]
+
+    def cell(self, name: str) -> Any:
+        """The first row's."""
+        return self._rows[0][self.name_of(name)]
+
+    def labels(self, name: str) -> NDArray[Any]:
+        own = self.name_of(name)
+        return np.array(["" if row[own] is None else str(row[own]) for row in self._rows], object)
+
+    def written(self, name: str) -> Floats:
+        own = self.name_of(name)
+        return np.array([_number(name, row[own]) for row in self._rows])
+
+    def numbers(self, name: str) -> Floats:
+        size = self.column(name).size
+        return self.written(name) * size if size else self.written(name)
+
+    def figures(self, name: str, units: Units | None = None) -> Floats | None:
+        with contextlib.suppress(ValueError):  # a word such as "good" says nothing
+            if name in self and (column := self._names.header.find(name, units)):
+                own = self._names.header.names[column.position]
+                return np.array([_number(name, row[own]) for row in self._rows]) * (
+                    column.size or 1
+                )
+        return None
+
+    def time(self, clock: Clock) -> float:
+        """The first row's, in seconds."""
+        if "time" not in self:
+            raise ValueError(f"no field is a time, among {list(self._rows[0])}")
+        written = self.cell("time")
+        try:
+            if not isinstance(written, str):
+                return clock.seconds(_number("time", written), self.column("time").size)
+            time, zone = written.strip(), zone_in(self.name_of("time"))
+            if "date" in self and re.match(r"\d+:", time):
+                time = f"{self.cell('date')} {time}"
+            time = f"{time} {zone}" if zone and re.match(UNZONED, time) else time
+            return clock.seconds(time, self.column("time").size)
+        except ValueError as error:
+            raise ValueError(f"the time {str(written)[:40]!r} cannot be read: {error}") from None
+
+
+def _number(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool):
+            return math.nan if value is None else float(value)
+    if name in ("latitude", "longitude") and not math.isnan(angle := degrees(str(value))):
+        return angle
+    raise ValueError(f"field {name!r} is not a number: {value!r:.40}")

@@ -1,0 +1,208 @@
+"""A config file: a motion, its inputs and where each comes from, a frame, and how to run live."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kalmansac import motion as motions
+from kalmansac._arrays import finite
+from kalmansac.io import accuracy
+from kalmansac.io.frames import Frame, Map, Tangent
+from kalmansac.io.kinds import COLUMNS, CONTROLS, column_names
+from kalmansac.io.settings import at, check_keys, load
+from kalmansac.io.table import Dialect
+from kalmansac.motion import Inertial, Motion, Wheeled
+from kalmansac.setup.models import Model, Table, models_of, read_model
+
+_SENSORS = {kind.__name__: kind for kind in COLUMNS}
+_PLACES = ("file", "source", "topic")
+_INPUT = (*_PLACES, "columns", "times", "decimal")
+_TABLES = ("motion", "sensors", "odometry", "imu", "start", "frame", "live")
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A sensor, or the controls of the motion."""
+
+    name: str
+    kind: type  # a sensor's class; or else Wheeled for odometry, and Inertial for an IMU
+    settings: Table = field(default_factory=dict)  # a sensor's arguments
+    file: Path | None = None
+    source: str | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    controls: tuple[str, ...] = ()  # the columns of controls
+    wheel_base: float | None = None
+    usual_std: Any = None  # for rows that state none, where others do
+
+    @cached_property
+    def renamed(self) -> tuple[tuple[str, str], ...]:
+        return tuple(self.dialect.columns.items())
+
+    @cached_property
+    def needs(self) -> list[str]:
+        """The columns that it cannot do without."""
+        names, arguments = (self.controls, {}) if self.controls else COLUMNS[self.kind]
+        return [name for group in (names, *arguments.values()) for name in group if name[-1] != "?"]
+
+    @cached_property
+    def reads(self) -> set[str]:
+        """The user's names for its values."""
+        names = self.controls or COLUMNS[self.kind][0]
+        return {self.dialect.columns.get(name, name) for name in names if name[-1] != "?"}
+
+    @property
+    def columns(self) -> set[str]:
+        return set(self.controls) or column_names(self.kind)
+
+
+class Names(NamedTuple):
+    """Of the frames in ROS."""
+
+    map: str = "map"
+    odom: str = "odom"
+    base: str = "base_link"
+
+
+class Live(NamedTuple):
+    lateness: float = 0.05
+    rewind: float = 1.0
+    window: float = 0.0
+    rate: float | None = None  # of estimates, in Hz
+    transforms: bool = True  # whether the ROS node publishes them
+
+
+@dataclass(frozen=True)
+class Config:
+    motions: list[Model]  # to be added up
+    inputs: list[Input]
+    start: Table = field(default_factory=dict)
+    frame: Frame | None = None
+    names: Names = field(default_factory=Names)
+    live: Live = field(default_factory=Live)
+    tables: Table = field(default_factory=dict)  # as they were read
+
+    @property
+    def sensors(self) -> list[Input]:
+        return [own for own in self.inputs if not own.controls]
+
+    def prior(self, motion: Motion) -> dict[str, Any]:
+        """x0 and P0. States that `start` leaves out are unknown."""
+        with at("start"):
+            check_keys(self.start, motion.states)
+            x0, std = np.zeros(len(motion.states)), np.full(len(motion.states), np.inf)
+            for name, pair in self.start.items():
+                if np.shape(pair) != (2,) or not isinstance(pair[1], int | float) or pair[1] < 0:
+                    raise ValueError(f"{name} must be [value, deviation], got {pair!r}")
+                x0[motion.states.index(name)], std[motion.states.index(name)] = pair
+        return {"x0": x0, "P0": std**2} if self.start else {}
+
+    def check_controls(self, motion: Motion) -> None:
+        given = {own.name: own for own in self.inputs if own.controls}
+        with at("imu"):
+            if ("imu" in given) != bool(motion.imu):
+                raise ValueError("this table, for the samples, goes with an Inertial motion")
+        with at("odometry"):
+            if "odometry" not in given:
+                if any(model.kind is Wheeled for model in self.motions):
+                    raise ValueError("a Wheeled motion needs this table, for its odometry")
+            elif not motion.inputs or motion.imu:
+                raise ValueError(
+                    "this motion takes no odometry; Wheeled does, and with an IMU it is a Speed "
+                    "sensor"
+                )
+            elif len(names := given["odometry"].controls) != motion.inputs:
+                raise ValueError(f"controls must list {motion.inputs} columns, got {[*names]}")
+
+
+def read_config(path: Path) -> Config:
+    with at(str(path)):
+        tables = load(path)
+        check_keys(tables, _TABLES, required=("motion", "sensors"))
+        inputs = list[Input]()
+        for number, table in enumerate(_listed(tables, "sensors"), start=1):
+            with at(label := f"sensor {number}"):
+                kind, settings = read_model(table, _SENSORS, (*_INPUT, "usual_std"))
+                check_keys(settings, {*settings} - {"origin"})
+                name, usual = settings.pop("name", label), table.get("usual_std")
+                if any(own.name == name for own in inputs):
+                    raise ValueError(f"another sensor is named {name!r}")
+                own = Input(name, kind, settings, usual_std=usual)
+                inputs.append(_placed(own, table, path.parent))
+        for name in tables.keys() & {"odometry", "imu"}:
+            with at(name):
+                inputs.append(_placed(_controls(name, tables[name]), tables[name], path.parent))
+        with at("motion"):
+            parts = [read_model(table, models_of(motions)) for table in _listed(tables, "motion")]
+        with at("frame"):
+            frame, names = _frame(tables.get("frame", {}))
+        with at("live"):
+            live = _live(tables.get("live", {}))
+        return Config(parts, inputs, tables.get("start", {}), frame, names, live, tables)
+
+
+def _listed(config: Table, key: str) -> list[Any]:
+    tables = config[key] if isinstance(config[key], list) else [config[key]]
+    if not tables:
+        raise ValueError(f"{key!r} is empty")
+    return tables
+
+
+def _controls(name: str, table: Any) -> Input:
+    check_keys(table, _INPUT + ("controls", "wheel_base") * (name == "odometry"))
+    if name == "imu":
+        return Input(name, Inertial, controls=CONTROLS[Inertial])
+    if (base := table.get("wheel_base")) is not None and not (
+        isinstance(base, int | float) and base > 0
+    ):
+        raise ValueError(f"wheel_base must be a positive number, got {base!r}")
+    names = table.get("controls", ["left", "right"] if base else [*CONTROLS[Wheeled]])
+    if not (isinstance(names, list) and names):
+        raise ValueError(f"controls must list the columns, got {names!r}")
+    return Input(name, Wheeled, controls=tuple(map(str, names)), wheel_base=base)
+
+
+def _placed(own: Input, table: Table, folder: Path) -> Input:
+    for key in _PLACES:
+        if not isinstance(table.get(key, ""), str):
+            raise ValueError(f"{key} must be in quotes, got {table[key]!r}")
+    with at("columns"):
+        check_keys(names := table.get("columns", {}), {"time", *own.columns, *accuracy.NAMES})
+    renamed = {key: str(name) for key, name in names.items()}
+    return replace(
+        own,
+        file=folder / table["file"] if "file" in table else None,
+        source=table.get("source"),
+        dialect=Dialect(renamed, *map(table.get, ("times", "decimal", "topic"))),
+    )
+
+
+def _frame(table: Any) -> tuple[Frame | None, Names]:
+    check_keys(table, ("origin", *Names._fields))
+    names = Names(**{key: table[key] for key in Names._fields if key in table})
+    if not all(name and isinstance(name, str) for name in names) or len({*names}) < 3:
+        raise ValueError(f"map, odom and base must be three different names, got {[*names]}")
+    return frame_at(table["origin"]) if "origin" in table else None, names
+
+
+def frame_at(origin: Any) -> Frame:
+    values = finite("origin", origin)
+    if values.shape not in ((2,), (3,)) or abs(values[0]) > 90:
+        raise ValueError(f"origin must be [latitude, longitude], or with a height, got {origin!r}")
+    return (Map if len(values) == 2 else Tangent)(*values.tolist())
+
+
+def _live(table: Any) -> Live:
+    check_keys(table, Live._fields)
+    for key, value in table.items():
+        if isinstance(value, bool) != (key == "transforms") or not isinstance(value, int | float):
+            raise ValueError(
+                f"{key} must be {'true or false' if key == 'transforms' else 'a number'}"
+            )
+        if not 0 <= value < np.inf or (key == "rate" and not 0 < value <= 1000):
+            raise ValueError(f"{key} is out of range: {value}")
+    return Live(**table)

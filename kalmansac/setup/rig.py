@@ -1,0 +1,101 @@
+"""A config's models, made with no data to estimate their noise from, as a live run needs them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kalmansac import motion as motions
+from kalmansac import sensors
+from kalmansac.filter.channels import Channel
+from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.io.frames import Frame
+from kalmansac.io.log import within
+from kalmansac.io.record import Record
+from kalmansac.io.settings import at
+from kalmansac.motion import Combined, Motion, RandomWalk
+from kalmansac.sensors import Pseudorange, RangeRate, Sensor
+from kalmansac.setup.config import Config, Input
+from kalmansac.setup.readings import messages_of, rows_of
+
+# First guesses, in metres, seconds and radians. The filter learns what differs.
+_Q, WHEELED_Q, Q_TURN = 1.0, 1e-2, 1e-4
+GNSS_STD: dict[type, float] = {Pseudorange: 2.0, RangeRate: 0.1}  # much the same everywhere
+USUAL_STD = GNSS_STD | {sensors.Speed: 0.1}  # wheels slip by far more than they jitter
+_STD: dict[type, Any] = {sensors.Position: 1.0, sensors.Range: 1.0, sensors.Velocity: 0.3}
+_STD |= {sensors.Heading: 0.1, sensors.Attitude: 0.1, sensors.Pose: [1.0] * 3 + [0.1] * 3}
+_STD |= USUAL_STD
+FIX_STD = 3.0
+
+
+class Rig:
+    """Without an origin in the config, its frame is about the first fix."""
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.frame = config, config.frame
+        self.sensors = {own.name: self._sensor(own) for own in config.sensors}
+        with at("motion"):
+            parts = []
+            for model in config.motions:
+                usual = {"q": WHEELED_Q if model.kind is motions.Wheeled else _Q, "q_turn": Q_TURN}
+                parts.append(model.make(**{k: v for k, v in usual.items() if k in model.missing}))
+        whole = with_scales(parts, self.sensors.values())
+        self.motion = whole.parts[0] if len(whole.parts) == 1 else whole
+        config.check_controls(self.motion)
+        self.prior = config.prior(self.motion)
+        for own in config.sensors:  # so that a mistake shows now, and not in every message
+            with at(own.name):
+                Channel(self.sensors[own.name], 0, self.motion)
+
+    @property
+    def widest(self) -> float:
+        """The greatest of its sensors' deviations."""
+        return max(float(np.max(sensor.std)) for sensor in self.sensors.values())
+
+    def at(self, frame: Frame | None) -> Rig:
+        """The same, for another object. It has this frame, unless the config has one."""
+        (other := copy.copy(self)).frame = self.config.frame or frame
+        return other
+
+    def filter(self) -> KalmanSAC:
+        return KalmanSAC(self.motion, **self.prior)
+
+    def messages(self, own: Input, record: Record, t: float) -> Sequence[Message]:
+        """Raises ValueError with the cause."""
+        log = rows_of(own, record, np.full(len(record.spoiled), t))
+        if log.geodetic:
+            if self.frame is None and np.isfinite(log.z[:, :2]).all(axis=1).any():
+                self.frame = log.map()
+            log, sensor = within([log], [self.frame])[0], self.sensors[own.name]
+            if not (own.usual_std or "std" in own.settings or np.ndim(sensor.std)):
+                std = FIX_STD * np.array([1, 1, 2])[: sensor.dims(sensor.observed(self.motion))]  # type: ignore[attr-defined]
+                self.sensors[own.name] = replace(sensor, std=std)  # type: ignore[call-arg]
+        if log.std is not None and "std" in own.settings:
+            log = log.but(std=None)
+        if not (found := messages_of(log, self.sensors.get(own.name), self.motion)):
+            raise ValueError("it lacks a value, or a sample exceeds 200 g or 100 rad/s")
+        return found
+
+    def _sensor(self, own: Input) -> Sensor:
+        with at(own.name):
+            usual = {"name": own.name, "std": own.usual_std or _STD.get(own.kind)}
+            if own.kind in GNSS_STD:
+                if self.frame is None or len(self.frame) < 3:
+                    raise ValueError(
+                        "satellites need [frame] origin = [latitude, longitude, height]"
+                    )
+                usual["origin"] = self.frame
+            if usual["std"] is None and "std" not in own.settings:
+                raise ValueError("'std' is missing: give it, or let track --save-config write it")
+            return own.kind(**usual | own.settings)
+
+
+def with_scales(parts: Sequence[Motion], sensors: Iterable[Sensor]) -> Combined:
+    """The sum of these motions, with a state for each scale that a sensor names."""
+    states = Combined(tuple(parts)).states
+    needed = dict.fromkeys(name for sensor in sensors for name in sensor.first_stds)
+    return Combined((*parts, *(RandomWalk(1, 0.0, states=(n,)) for n in needed if n not in states)))

@@ -1,0 +1,167 @@
+"""`kalmansac stream` with a real Mosquitto on loopback."""
+
+import contextlib
+import getpass
+import json
+import os
+import queue
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from paho.mqtt import client as paho
+from test_cli import in_empty_folder  # noqa: F401
+from test_live import PATIENCE, Live, eventually
+
+MOSQUITTO = shutil.which("mosquitto", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
+pytestmark = pytest.mark.skipif(not MOSQUITTO, reason="the MQTT tests need Mosquitto")
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def broker(port, *settings):
+    lines = [f"user {getpass.getuser()}", "persistence true", f"listener {port} 127.0.0.1"]
+    Path("broker.conf").write_text("\n".join([*lines, *(settings or ["allow_anonymous true"]), ""]))
+    with subprocess.Popen([MOSQUITTO, "-c", "broker.conf"], stderr=subprocess.DEVNULL) as process:
+        try:
+            eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() is None)
+            yield
+        finally:
+            process.terminate()
+
+
+class Peer(contextlib.AbstractContextManager):
+    """It sends on "in", and hears "out"."""
+
+    def __init__(self, port):
+        self.client, self.heard = paho.Client(paho.CallbackAPIVersion.VERSION2), queue.Queue()
+        self.client.on_message = lambda *event: self.heard.put(json.loads(event[2].payload)["time"])
+        self.client.max_inflight_messages = 0
+        self.client.connect("127.0.0.1", port)
+        self.client.subscribe("out", qos=0)
+        self.client.loop_start()
+
+    def __exit__(self, *_):
+        self.client.disconnect()
+        self.client.loop_stop()
+
+    def send(self, times, **options):
+        sent = [self.client.publish("in", f'{{"time": {t}, "x": 1}}', 1, **options) for t in times]
+        sent[-1].wait_for_publish(PATIENCE)
+
+
+@contextlib.contextmanager
+def relay(port, delay=0.0):
+    """Another port for the same broker, whose answers are delayed. It can be cut."""
+    server, cut, links = socket.create_server(("127.0.0.1", 0)), threading.Event(), []
+
+    def carry(source, target, wait):
+        with contextlib.suppress(OSError):
+            while chunk := source.recv(2**20):
+                time.sleep(wait)
+                target.sendall(chunk)
+        for end in source, target:
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def serve():
+        with contextlib.suppress(OSError):
+            while near := server.accept()[0]:
+                links.append(near)
+                if cut.is_set():
+                    near.close()
+                    continue
+                far = socket.create_connection(("127.0.0.1", port))
+                for way in (near, far, 0), (far, near, delay):
+                    threading.Thread(target=carry, args=way, daemon=True).start()
+
+    threading.Thread(target=serve, daemon=True).start()
+    with server:
+        yield server.getsockname()[1], cut
+        server.shutdown(socket.SHUT_RDWR)
+
+
+def test_nothing_is_lost_across_a_broker_s_restart(port):
+    with relay(port) as (other, cut), contextlib.ExitStack() as stack:
+        with broker(port), Peer(port) as peer:
+            live = stack.enter_context(Live(f"mqtt://:{other}/in"))
+            live.until("subscribed")
+            peer.send(range(30))
+            assert len(live.estimates(30)) == 30
+            cut.set()
+        with broker(port), Peer(port) as peer:
+            peer.send(range(30, 60))  # before it can be back
+            cut.clear()
+            live.until("subscribed")
+            peer.send(range(60, 90))
+            seen = set()
+            while not seen >= set(range(30, 90)):  # one may come twice
+                seen.add(live.estimates(1).time[0])
+            assert "0 dropped" in live.stop()
+
+
+def test_it_waits_for_a_broker_and_takes_a_burst_but_no_retained_message(port):
+    with Live(f"mqtt://:{port}/in") as live:
+        live.until("trying again")
+        live.process.send_signal(signal.SIGSTOP)  # so that the retained one is there first
+        with broker(port), Peer(port) as peer:
+            peer.send([-9], retain=True)
+            live.process.send_signal(signal.SIGCONT)
+            live.until("subscribed")
+            peer.send(range(5000))
+            assert live.estimates(5000).time.tolist() == list(range(5000))
+            assert "5001 received, 5000 stepped, 0 late, 1 dropped" in live.stop()
+
+
+def test_with_a_checkpoint_the_next_run_gets_what_came_between(port):
+    with broker(port), Peer(port) as peer:
+        for times in range(5), range(5, 10):
+            with Live(f"mqtt://:{port}/in", "--checkpoint", "kf.npz") as live:
+                live.until("subscribed")
+                if not times[0]:
+                    peer.send(times)
+                assert live.estimates(5).time.tolist() == list(times)
+                live.stop()
+            peer.send(range(5, 10))
+
+
+def test_output_does_not_wait_for_each_acknowledgement(port):
+    """With so slow an answer, waiting would outlast the test's patience many times over."""
+    with broker(port), Peer(port) as peer, relay(port, 1.0) as (slow, _):
+        with Live("-o", f"mqtt://:{slow}/out") as live:
+            live.send(f'{{"time": {t}, "x": 1}}' for t in range(900))
+            live.process.stdin.close()
+            assert live.process.wait(PATIENCE) == 0
+        assert [peer.heard.get(timeout=PATIENCE) for _ in range(900)] == list(range(900))
+
+
+def test_its_own_output_is_known_by_any_road(port):
+    with broker(port), Peer(port) as peer, relay(port) as (other, _):
+        with Live(f"mqtt://:{port}/#", "-o", f"mqtt://:{other}/out") as live:
+            live.until("subscribed")
+            peer.send([0])
+            live.until("reads back")
+            assert live.process.wait(PATIENCE) == 1
+
+
+@pytest.mark.parametrize("way", [[], ["-o"]])
+@pytest.mark.parametrize("fault", ["login", "certificate"])
+def test_a_refusal_ends_it(fault, way, port):
+    settings, scheme, words = ["allow_anonymous false"], "mqtt", "Not authorized"
+    if fault == "certificate":
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=x"
+        subprocess.run(["openssl", *request.split(), "-keyout", "key", "-out", "crt"], check=True)
+        settings, scheme, words = ["certfile crt", "keyfile key"], "mqtts", "certificate verify"
+    with broker(port, *settings), Live(*way, f"{scheme}://:{port}/a") as live:
+        live.until(words)
+        assert live.process.wait(PATIENCE) == 1

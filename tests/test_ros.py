@@ -1,0 +1,193 @@
+"""ROS's messages, the continuous pose, and the node beside a real publisher and subscriber."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace as Fields
+
+import numpy as np
+import pandas as pd
+import pytest
+import robot
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+from test_config import in_empty_folder, streamed, track  # noqa: F401
+from test_inertial import eight
+from test_inertial import messages as messages_of
+
+import kalmansac as ks
+from kalmansac import sensors
+from kalmansac.cli import main
+from kalmansac.io import ros
+from kalmansac.io.kinds import column_names, read_rows
+from kalmansac.io.record import Record
+from kalmansac.setup.config import read_config
+from kalmansac.setup.rig import Rig
+
+ANGLES, ODOMETRY = [0.3, -0.4, 2.0], "nav_msgs/msg/Odometry"
+needs_ros = pytest.mark.skipif(
+    not robot.ROS_PYTHON.exists() or subprocess.run(["unshare", "-n", "true"]).returncode != 0,
+    reason="the ROS node's tests need `make .venv/ros`, and the right to run `unshare -n`",
+)
+
+
+def vector(*values):
+    return Fields(**dict(zip("xyzw", values, strict=False)))
+
+
+def odometry():
+    turn = vector(*-2 * Rotation.from_euler("xyz", ANGLES).as_quat())
+    pose = Fields(position=vector(1, 2, 3), orientation=turn)
+    twist = Fields(linear=vector(4, 0, 0), angular=vector(0, 0, 0.5))
+    variances = np.diag(np.arange(1.0, 7) ** 2).ravel()
+    return Fields(
+        pose=Fields(pose=pose, covariance=variances),
+        twist=Fields(twist=twist, covariance=variances),
+    )
+
+
+def row_of(message, kind, sensor):
+    fields = ros.quantity_with(column_names(sensor)).fields(message, kind)
+    return fields and read_rows(Record([fields]), sensor, np.zeros(1))
+
+
+@pytest.mark.parametrize(
+    ("sensor", "z", "std"),
+    [
+        (sensors.Position, [1, 2, 3], [1, 2, 3]),
+        (sensors.Pose, [1, 2, 3, *ANGLES], [1, 2, 3, 4, 5, 6]),
+        (sensors.Attitude, ANGLES, [4, 5, 6]),
+        (sensors.Heading, ANGLES[2:], [6]),
+        (sensors.Speed, [4], [1]),
+        (
+            sensors.Velocity,
+            Rotation.from_euler("xyz", ANGLES).apply([4, 0, 0]),
+            np.sqrt(Rotation.from_euler("xyz", ANGLES).as_matrix() ** 2 @ [1, 4, 9]),
+        ),
+    ],
+)
+def test_what_each_sensor_takes_from_odometry(sensor, z, std):
+    log = row_of(odometry(), ODOMETRY, sensor)
+    assert_allclose([log.z[0], log.std[0]], [z, std])
+
+
+def test_what_a_message_says_that_it_lacks():
+    imu = Fields(orientation=vector(0, 0, 0, 1), orientation_covariance=np.zeros(9))
+    assert row_of(imu, ros.IMU, sensors.Heading).std is None
+    imu.orientation_covariance[0] = -1
+    assert not row_of(imu, ros.IMU, sensors.Heading)
+    twist = Fields(header=Fields(frame_id="robot/base_link"), twist=odometry().twist)
+    with pytest.raises(ValueError, match="use Speed"):
+        row_of(twist, "geometry_msgs/msg/TwistWithCovarianceStamped", sensors.Velocity)
+
+
+def test_the_continuous_pose_of_a_kidnapped_robot_is_its_odometry():
+    motion, compass, camera = (
+        ks.motion.Wheeled(1e-4, 1e-5),
+        sensors.Heading(0.02),
+        sensors.Position(0.05),
+    )
+    kf, odometer = ks.KalmanSAC(motion), ks.Odometer(motion)
+    for t in np.arange(300) / 10:
+        place, heading = 4j - 4j * np.exp(1j * t / 4), t / 4
+        seen = place * np.exp(1j) + 5 + 30 * (t > 15)
+        readings = camera.reading(t, [seen.real, seen.imag]), compass.reading(t, heading + 1)
+        poses = odometer.update(estimate := kf.step(motion.control(t, [1, 0.25]), *readings))
+        assert_allclose(poses.odom[:2, 3], [place.real, place.imag], atol=1e-3)
+        assert_allclose(poses.correction @ poses.odom, poses.map, atol=1e-9)
+    assert estimate.resets == 1
+    assert_allclose(poses.map[:2, 3], [seen.real, seen.imag], atol=0.05)
+
+
+def test_the_continuous_pose_of_a_flight_keeps_its_shape_and_stays_level():
+
+    motion = ks.motion.Inertial()
+    scene = ks.sim.fly(
+        motion, eight, [ks.sim.Rig(sensors.Position(0.1), every=10)], duration=60, rate=50
+    )
+    odometer = ks.Odometer(motion)
+    poses = [odometer.update(e) for e in ks.KalmanSAC(motion).run(messages_of(scene))._estimates]
+    (first, last), whole = (
+        (np.linalg.inv(poses[-250].odom) @ poses[-1].odom, poses[-1]),
+        scene.truth,
+    )
+    turn = Rotation.from_euler("xyz", whole[-250, 6:9])
+    assert_allclose(first[:3, 3], turn.inv().apply(whole[-1, :3] - whole[-250, :3]), atol=0.5)
+    assert_allclose(last.odom[2, :3], last.map[2, :3], atol=0.01)
+    assert np.abs(np.diff([own.odom[:3, 3] for own in poses[500:]], 2, axis=0)).max() < 0.01
+
+
+def test_without_ros_it_says_so(capsys):
+    config = robot.record(robot.drive(1)[1], Path())
+    assert main(["ros", "--config", str(config)]) == 1
+    assert "from your ROS 2 installation" in capsys.readouterr().err
+
+
+def test_the_documented_configs_are_sound():
+    page = (Path(__file__).parent.parent / "docs/ros.md").read_text(encoding="utf-8")
+    for text in (texts := re.findall(r"```toml\n(.*?)```", page, re.DOTALL)):
+        Path("robot.toml").write_text(text)
+        assert all(own.dialect.topic for own in Rig(read_config(Path("robot.toml"))).config.inputs)
+    assert texts
+
+
+@pytest.fixture
+def drive(tmp_path):
+    scene, messages = robot.drive(8)
+    config = robot.record(messages, tmp_path)
+    return (
+        scene,
+        messages,
+        config,
+        track("--config", str(config), "--save-config", str(tmp_path / "saved.toml")),
+    )
+
+
+def test_a_stream_of_late_messages_equals_the_files(drive):
+    _, messages, _, out = drive
+    live = streamed("saved.toml", (json.dumps(fields) for *_, fields in messages))
+    pd.testing.assert_frame_equal(live, out, check_dtype=False, atol=1e-7)
+
+
+@needs_ros
+def test_the_node_in_simulated_time_with_a_remapped_topic(drive, tmp_path):
+    _, messages, _, out = drive
+    (config := tmp_path / "saved.toml").write_text(config.read_text().replace('"fix"', '"gnss"'))
+    heard = robot.through_node(messages, config, "-r", "gnss:=/fix", "-p", "use_sim_time:=true")
+    count = len(messages)
+    assert heard["status"] == 0 and f"{count} received, {count} stepped" in heard["said"]
+    names = ["frames", "time", *"xyz", "qx", "qy", "qz", "qw", "speed", "variance"]
+    odom, world = (pd.DataFrame(heard[f"odometry/{k}"], columns=names) for k in ("filtered", "map"))
+    assert (set(odom.frames), set(world.frames)) == ({"odom base_link"}, {"map base_link"})
+    assert odom.time.between(robot.START, robot.START + 8.1).all() and len(odom) > 150
+    steps = odom[[*"xyz"]].diff().pow(2).sum(axis=1) ** 0.5
+    assert (steps[1:] <= 6 * odom.time.diff()[1:] + 1e-9).all()
+    # The files' estimates have had the fixes that were still on their way.
+    late = world[world.time > robot.START + 5]
+    assert_allclose(late.z, np.interp(late.time, out.time, out.height), atol=0.3)
+    heading = Rotation.from_quat(late[["qx", "qy", "qz", "qw"]]).as_euler("xyz")[:, 2]
+    assert_allclose(heading, np.interp(late.time, out.time, out.heading), atol=0.1)
+    health = heard["health"][-1]
+    assert [health[f"kalmansac: {n}"][:2] for n in ("imu", "wheels")] == [[0, "healthy"]] * 2
+    assert float(health["kalmansac: gps"][2]["inlier_share"]) > 0.7
+
+
+@needs_ros
+def test_a_topic_of_the_wrong_type_is_named(tmp_path):
+    config = robot.record(messages := robot.drive(1)[1], tmp_path)
+    config.write_text(config.read_text().replace('topic = "wheels"', 'topic = "imu"'))
+    heard = robot.through_node(messages, config)
+    assert heard["status"] == 1 and "wheels needs speeds" in heard["said"]
+
+
+@needs_ros
+def test_the_transforms_lead_from_the_map_to_the_robot(tmp_path):
+    done = robot.beside_ros(tmp_path, Path(__file__).with_name("ros_transforms.py"))
+    assert done.returncode == 0, done.stderr
+    links, world, twist, covariance = json.loads(done.stdout)
+    assert [link[:2] for link in links] == [["odom", "base_link"], ["map", "odom"]]
+    (place, turn), (shift, twisted) = ((link[2:5], Rotation.from_quat(link[5:])) for link in links)
+    assert_allclose(shift + twisted.apply(place), world, atol=1e-9)
+    assert_allclose((twisted * turn).as_euler("xyz"), [0, 0, 2.5], atol=1e-9)
+    assert twist == [1, 0.5] and covariance[0] > 0 and covariance[35] > 0
