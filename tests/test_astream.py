@@ -117,8 +117,8 @@ async def test_s5_a_flood_lets_other_tasks_run(monkeypatch):
 @asynchronous
 async def test_compiling_does_not_hold_up_the_loop(monkeypatch):
     finished = threading.Event()
-    monkeypatch.setattr(aio, "is_compiled", finished.is_set)
-    monkeypatch.setattr(aio, "precompile", lambda: finished.wait(30))
+    monkeypatch.setattr(aio, "warmed", set())
+    monkeypatch.setattr(aio, "warm", lambda many: finished.wait(30))
     estimates = ks.astream(walker(), at([0]))
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(anext(estimates), 0.01)

@@ -136,7 +136,10 @@ def test_a_config_saved_from_a_plain_log(kind):
     log.to_csv("log.csv", index=False)
     out = track("log.csv", "--save-config", "saved.toml")
     pd.testing.assert_frame_equal(track("--config", "saved.toml"), out)
-    live = streamed("saved.toml", map(json.dumps, log.to_dict("records")))
+    live = streamed(
+        "saved.toml",
+        (own.to_json(orient="records", double_precision=15) for _, own in log.groupby("time")),
+    )
     assert_allclose(
         live[["latitude", "std_east"]][5:], out[["latitude", "std_east"]][5:], atol=1e-6
     )

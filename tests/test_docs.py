@@ -81,6 +81,7 @@ def test_benchmarks(run):
     assert run("sims/sizes.py", "0.001").count("peak memory") == 9
     assert "| A fix |" in run("sims/inertial.py", "costs", "1")
     assert "MB, refused" not in run("sims/inertial.py", "hour", "20")
+    assert "FilterPy" in run("sims/many.py", "speed", "10")
     assert "horizontal RMSE" in run("sims/recorded.py", "examples/drive.csv", "examples/drive.csv")
 
 

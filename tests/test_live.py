@@ -140,8 +140,8 @@ def test_udp_listens_on_loopback():
 
 
 def test_nmea_after_a_tag_block():
-    out = piped([f"\\s:rx,c:1*00\\{line}" for line in sentences(fixes())[:20]])[0]
-    assert out.equals(piped(sentences(fixes())[:20])[0]) and len(out) > 5
+    out = piped([f"\\s:rx,c:1*00\\{line}" for line in [*sentences(fixes())][:20]])[0]
+    assert out.equals(piped([*sentences(fixes())][:20])[0]) and len(out) > 5
 
 
 def fix_lines(**columns):

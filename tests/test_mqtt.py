@@ -138,7 +138,8 @@ def test_with_a_checkpoint_the_next_run_gets_what_came_between(port):
 def test_output_does_not_wait_for_each_acknowledgement(port):
     """With so slow an answer, waiting would outlast the test's patience many times over."""
     with broker(port), Peer(port) as peer, relay(port, 1.0) as (slow, _):
-        with Live("-o", f"mqtt://:{slow}/out") as live:
+        address = f"mqtt://:{slow}/out"
+        with Live("-o", address) as live:
             live.send(f'{{"time": {t}, "x": 1}}' for t in range(900))
             live.process.stdin.close()
             assert live.process.wait(PATIENCE) == 0
@@ -147,7 +148,8 @@ def test_output_does_not_wait_for_each_acknowledgement(port):
 
 def test_its_own_output_is_known_by_any_road(port):
     with broker(port), Peer(port) as peer, relay(port) as (other, _):
-        with Live(f"mqtt://:{port}/#", "-o", f"mqtt://:{other}/out") as live:
+        address = f"mqtt://:{other}/out"
+        with Live(f"mqtt://:{port}/#", "-o", address) as live:
             live.until("subscribed")
             peer.send([0])
             live.until("reads back")

@@ -12,13 +12,14 @@ import numpy as np
 from kalmansac import motion as motions
 from kalmansac import sensors
 from kalmansac.filter.channels import Channel
+from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.io.frames import Frame
 from kalmansac.io.log import within
 from kalmansac.io.record import Record
 from kalmansac.io.settings import at
 from kalmansac.motion import Combined, Motion, RandomWalk
-from kalmansac.sensors import Pseudorange, RangeRate, Sensor
+from kalmansac.sensors import Pseudorange, RangeRate, Reading, Sensor
 from kalmansac.setup.config import Config, Input
 from kalmansac.setup.readings import messages_of, rows_of
 
@@ -30,6 +31,18 @@ _STD: dict[type, Any] = {sensors.Position: 1.0, sensors.Range: 1.0, sensors.Velo
 _STD |= {sensors.Heading: 0.1, sensors.Attitude: 0.1, sensors.Pose: [1.0] * 3 + [0.1] * 3}
 _STD |= USUAL_STD
 FIX_STD = 3.0
+
+
+class _InTurn(KalmanSAC):
+    """Sensors of one time take their turns in the config's order, however their messages came."""
+
+    order: tuple[str, ...] = ()
+
+    def step(self, *messages: Message) -> Estimate:
+        return super().step(*sorted(messages, key=self._turn) if len(messages) > 1 else messages)
+
+    def _turn(self, message: Message) -> int:
+        return self.order.index(message.sensor.name) if isinstance(message, Reading) else -1
 
 
 class Rig:
@@ -62,7 +75,9 @@ class Rig:
         return other
 
     def filter(self) -> KalmanSAC:
-        return KalmanSAC(self.motion, **self.prior)
+        kf = _InTurn(self.motion, **self.prior)
+        kf.order = tuple(sensor.name for sensor in self.sensors.values())
+        return kf
 
     def messages(self, own: Input, record: Record, t: float) -> Sequence[Message]:
         """Raises ValueError with the cause."""

@@ -81,11 +81,15 @@ class Intake:
         self._labels: dict[str, list[Any]] = defaultdict(list)  # of fields that may name objects
 
     def items(self, lines: Iterable[bytes]) -> Iterator[Any]:
-        rows = (row for line in lines for row in self._decode(line))
-        if self._args.many:  # a scan's rows are converted together
-            groups = ([*own] for _, own in itertools.groupby(rows, self._scan_of))
-            return itertools.chain.from_iterable(map(self._convert, groups))
-        return itertools.chain.from_iterable(self._convert([row]) for row in rows)
+        """The rows of one time are converted together: a line's, and for many targets a chunk's."""
+        parts: Iterable[Iterable[Any]] = map(self._decode, lines)
+        for rows in [itertools.chain.from_iterable(parts)] if self._args.many else parts:
+            if self._args.many or (self._inputs and len(rows := list(rows)) > 1):
+                groups = ([*own] for _, own in itertools.groupby(rows, self._scan_of))
+            else:
+                groups = ([row] for row in rows)
+            for group in groups:
+                yield from self._convert(group)
 
     def flush(self) -> Iterator[Any]:
         return itertools.chain.from_iterable(self._convert([row]) for row in self._decoder.flush())
@@ -107,8 +111,8 @@ class Intake:
             return object()
         record = Record([row])
         try:
-            shared = ("time", "sensor", self._args.by)
-            return (*row, *(record.cell(name) for name in shared if name and name in record))
+            shared = (name for name in ("sensor", self._args.by) if name and name in record)
+            return *row, record.cell("time"), *map(record.cell, shared)
         except ValueError:
             return object()
 
@@ -118,16 +122,16 @@ class Intake:
         try:
             if not self._inputs:
                 return self._take(Record(rows), None, rows[0])
-            records = self._addressed(rows[0])
+            records = self._addressed(rows)
             return [item for own, record in records for item in self._take(record, own, rows[0])]
         except ValueError as error:
             if len(rows) > 1:  # one bad row costs that row
                 return [item for row in rows for item in self._convert([row])]
             return [error]
 
-    def _addressed(self, fields: Fields) -> list[tuple[Input, Record]]:
+    def _addressed(self, rows: list[Fields]) -> list[tuple[Input, Record]]:
         """The inputs that a message is for: the one that it names, or those whose fields it has."""
-        records = [(own, Record([fields], own.renamed)) for own in self._inputs]
+        fields, records = rows[0], [(own, Record(rows, own.renamed)) for own in self._inputs]
         if named := [pair for pair in records if pair[0].name == fields.get("sensor")]:
             return named
         found = [pair for pair in records if is_for(*pair)] if len(records) > 1 else records

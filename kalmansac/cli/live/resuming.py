@@ -88,7 +88,8 @@ def _follower(path: Path, contents: archive.Contents, followers: Followers) -> F
     if layout and not layout.dims:
         raise ValueError(f"this command does not track the states {header['states']}")
     rig = followers.new_rig(layout, frame)
-    kf = rig.filter()._restored(path, contents, rig.motion)
+    kf: Any = rig.filter()
+    kf._state = kf._restored(path, contents, rig.motion)._state
     return Follower(
         Run(note["key"], layout, rig, kf), note["suited"], heard=kf.t or 0.0, replay=replay
     )

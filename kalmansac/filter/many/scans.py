@@ -43,17 +43,17 @@ class Detector:
                 f"{motion.states}"
             )
         self.sensor, self.slot, self.names = sensor, slot, names
-        self.exclusive = sensor.exclusive
+        self.exclusive, self._makes_R = sensor.exclusive, not isinstance(sensor, Position)
         self.columns = np.array([motion.states.index(name) for name in names])
         self._R = _diagonal(np.asarray(sensor.std), np.zeros((1, len(names))))
 
     def rows(self, readings: Sequence[Reading], classes: dict[Any, int]) -> Rows:
         """The readings as one scan. `classes` gains the number of each class that is new."""
+        if len(readings) == 1 and len((rows := self._check(readings[0], classes)).z) <= MOST_ROWS:
+            return rows
         parts = [self._check(reading, classes) for reading in readings]
-        if (count := sum([len(part.z) for part in parts])) > MOST_ROWS:
+        if (count := sum(len(part.z) for part in parts)) > MOST_ROWS:
             raise ValueError(f"a scan has {count:,} rows, and the limit is {MOST_ROWS:,}")
-        if len(parts) == 1:
-            return parts[0]
         full = [[a if len(a) == len(p.z) else a[:1].repeat(len(p.z), 0) for a in p] for p in parts]
         return Rows(*map(np.concatenate, zip(*full, strict=True)))
 
@@ -67,7 +67,7 @@ class Detector:
             return Rows(z.copy(), self._R, _IMPARTIAL, _NO_CLASS)
         if reading.R is None:
             R = self._R if reading.std is None else _diagonal(reading.std, z)
-        elif isinstance(self.sensor, Box | Radar):  # which made it
+        elif self._makes_R:
             R = reading.R.copy()
         else:
             R = covariances(reading.R, z)

@@ -12,6 +12,8 @@ from typing import Any
 from kalmansac._arrays import Floats
 from kalmansac._jit import kernel
 
+_SETTLED = 30.0  # log odds beyond which no doubt is left
+
 
 @kernel
 def begin(priors: Any, own: Any, z: Floats, std: float, favour: float) -> None:
@@ -26,7 +28,8 @@ def note(priors: Any, own: Any, slot: int, chance: float, taken: float, favour: 
 
     `favour` is the expected log odds of its row's score.
     """
-    evidence = favour
+    if own.credit + min(own.steady, 0.0) > _SETTLED:
+        return
     if slot == own.finder:
         rarer = math.log((1 - chance) / (1 - chance * priors.flicker))
         own.steady = _sum(
@@ -34,9 +37,9 @@ def note(priors: Any, own: Any, slot: int, chance: float, taken: float, favour: 
         )
     else:
         own.overlooked *= 1 - (1 - taken) * chance
-        evidence -= taken * math.log(priors.coincides)
-    if evidence:
-        own.credit = _sum(priors, own.credit, evidence)
+        favour -= taken * math.log(priors.coincides)
+    if favour:
+        own.credit = _sum(priors, own.credit, favour)
 
 
 @kernel
@@ -48,7 +51,7 @@ def _sum(priors: Any, odds: float, evidence: float) -> float:
 @kernel
 def judge(priors: Any, own: Any, x: float, y: float) -> None:
     """Set the probability that it is a target, now that it is at this place."""
-    if own.credit + min(own.steady, 0.0) > 30.0:  # no doubt is left
+    if own.credit + min(own.steady, 0.0) > _SETTLED:
         own.genuine = 1.0
         return
     fixed = math.exp(-((x - own.x) ** 2 + (y - own.y) ** 2) / (2 * own.wander**2))

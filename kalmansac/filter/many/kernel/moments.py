@@ -29,6 +29,21 @@ def mix(first: Floats, second: Floats, share: float, out: Floats) -> None:
 
 
 @inlined
+def square(root: Floats, out: Floats) -> None:
+    """out = root root'."""
+    n = len(root)
+    for i in range(n):
+        for j in range(n):
+            out[i, j] = 0.0
+        for k in range(root.shape[1]):
+            if root[i, k]:
+                for j in range(i + 1):
+                    out[i, j] += root[i, k] * root[j, k]
+        for j in range(i):
+            out[j, i] = out[i, j]
+
+
+@inlined
 def advance(
     belief: Floats, F: Floats, drift: Floats, Q: Floats, level: float, work: Floats
 ) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from kalmansac._arena import Arena, copy_row, take
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
-from kalmansac.filter.many.kernel.moments import advance, mix
+from kalmansac.filter.many.kernel.moments import advance, mix, square
 from kalmansac.filter.many.kernel.population import Population, take_population
 
 _UNOBSERVED = 1e6  # times a newborn's reach, for a state that never moves it
@@ -44,12 +44,8 @@ def predict(
         if not dt:
             copy_row(old.beliefs, h, new.beliefs, h)
             continue
-        for i in range(n if view == h else 0):
-            for j in range(i + 1):
-                total = 0.0
-                for k in range(noise.shape[2]):
-                    total += noise[view, i, k] * noise[view, j, k]
-                Q[i, j] = Q[j, i] = total
+        if view == h:
+            square(noise[view], Q)
         was, (calm, agile) = hypothesis.agile, (old.beliefs[h, 0], old.beliefs[h, 1])
         hypothesis.agile = now = was * (1 - ends) + (1 - was) * starts
         hypothesis.modes = 2 if hypothesis.weight > priors.light else 1
@@ -62,7 +58,7 @@ def predict(
                 mix(calm, agile, share, belief)
             else:
                 copy_row(old.beliefs[h], 0, new.beliefs[h], mode)
-            for j in range(n if hypothesis.reach else 0):
+            for j in range(n if hypothesis.reach and world.period else 0):
                 moves = 0.0
                 for column in columns:
                     moves = np.inf if column == j else max(moves, abs(F[view, column, j]) / scans)
@@ -71,7 +67,8 @@ def predict(
             advance(belief, F[view], drift[view], Q, level, work)
         if hypothesis.modes == 1:
             copy_row(new.beliefs[h], 0, new.beliefs[h], 1)
-        hypothesis.reach = 0.0
+        # Until a sensor has given two scans, nothing says how far a scan's reach goes in a second.
+        hypothesis.reach = 0.0 if world.period else hypothesis.reach
     return new
 
 

@@ -31,7 +31,7 @@ class Priors(NamedTuple):
     born_count: float = 10.0
     lives: float = 60.0  # scans, at first
     speed: float = 2.0  # of a new target on each axis, at first
-    faster: float = 0.15  # it is on each higher rung of speed
+    faster: float = 0.16  # it is on each higher rung of speed
     rung: float = 8.0  # the ratio from one to the next
     best_favour: float = 1.5  # the log odds that a detector's best scores are worth, at least
     most_modest: float = 3.5  # unless that would add more than this
@@ -42,8 +42,8 @@ class Priors(NamedTuple):
     detected_count: float = 5.0
     hides: float = 0.001  # it goes out of one sensor's sight, at first
     hides_count: float = 100.0
-    returns: float = 0.05  # and comes back
-    returns_count: float = 20.0
+    returns: float = 0.08  # and comes back
+    returns_count: float = 10.0
     unseen: float = 0.3  # a target that one sensor has found is hidden from another
     another: float = 0.5  # one more row comes from a target that may give many, at first
     another_count: float = 4.0
@@ -74,8 +74,8 @@ class Priors(NamedTuple):
     sure: float = 0.99  # in hindsight, a track ends at its last detection with this existence
     hypotheses: float = 4  # of one object
     minor: float = 0.015  # one with this share of its object's weight is dropped
-    faint: float = 0.1  # and one with this share of a newborn's
-    lost: float = 0.2  # and a confirmed track with this share of that
+    faint: float = 0.11  # and one with this share of a newborn's
+    lost: float = 0.003  # and a confirmed track with this existence
     light: float = 0.8  # one with less weight has one model, with the average process noise
     alike: float = 2.0  # hypotheses within this squared distance are merged
     widest: float = 16.0  # the gate of a sure track, in squared deviations on two axes

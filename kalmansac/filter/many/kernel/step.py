@@ -51,6 +51,8 @@ def step(
         sensor.silent += dt
     if slot >= 0:
         _time_scan(world, sensors[slot])
+    elif not world.period:  # a forecast, whose world is not kept
+        world.period = dt
     old = Population(objects, hypotheses, sights, beliefs)
     new = predict(arena, priors, world, speeds, old, columns, F, drift, noise, dt)
     factor = math.exp(sensors[slot].noise) if slot >= 0 else 1.0
@@ -62,7 +64,7 @@ def step(
             arena, priors, world, sensors, slot, aged, new, scan, members, views, labels
         )
     facts, moments = report(arena, priors, new)
-    _learn_lives(priors, world, speeds, moments, dt)
+    _learn_lives(priors, world, speeds, new, dt)
     return (
         _span(words, new.objects), _span(words, new.hypotheses), _span(words, new.sights),
         _span(words, new.beliefs), _span(words, aged), _span(words, facts), _span(words, moments),
@@ -219,13 +221,20 @@ def _burst(priors: Any, sensor: Any, detections: float, groups: int) -> float:
 
 
 @kernel
-def _learn_lives(priors: Any, world: Any, speeds: Floats, moments: Floats, dt: float) -> None:
+def _learn_lives(priors: Any, world: Any, speeds: Floats, new: Population, dt: float) -> None:
     """How long targets last, and how fast they move."""
     scans, n = dt / world.period if world.period else 0.0, len(speeds)
     keep, weight = math.exp(-scans / priors.memory), min(scans, 1.0)
-    world.deaths, world.lived = keep * world.deaths, keep * world.lived + len(moments) * dt
-    world.movers = keep * world.movers + weight * len(moments)
+    world.deaths, world.lived, world.movers = (
+        keep * world.deaths,
+        keep * world.lived,
+        keep * world.movers,
+    )
     for j in range(n):
         speeds[j, 1] *= keep
-        for k in range(len(moments)):
-            speeds[j, 1] += weight * (moments[k, n, j] ** 2 + moments[k, j, j])
+    for own in new.objects:
+        if own.id and own.existence > 0.5 and own.genuine > 0.5:
+            world.lived, world.movers = world.lived + dt, world.movers + weight
+            belief = new.beliefs[own.start, 0]
+            for j in range(n):
+                speeds[j, 1] += weight * (belief[n, j] ** 2 + belief[j, j])

@@ -26,7 +26,7 @@ class Strips(NamedTuple):
 @kernel
 def index(arena: Arena, z: Floats) -> Strips:
     count, second = len(z), min(1, z.shape[1] - 1)
-    width = 2 * int(math.sqrt(count)) + 1
+    width = int(1.5 * math.sqrt(count)) + 1
     rows, edges = take(arena, (count,), np.int64), take(arena, (-(-count // width),), np.float64)
     across, along = take(arena, (count,), np.float64), take(arena, (count,), np.float64)
     for i in range(count):

@@ -57,7 +57,7 @@ def update(
             listed += 1
         for option in options[:listed]:
             existence += option.weight
-        if not existence > turn.rates.floor * (priors.lost if old.id else 1.0):
+        if not existence > (priors.lost if old.id and old.genuine > 0.5 else turn.rates.floor):
             turn.world.deaths += old.id > 0
             continue
         new.objects[count] = old

@@ -130,7 +130,7 @@ def reach(own: float, rows: tuple[float, float], gate: float) -> float:
 
     One vague row must not widen every search. Such rows are those of tracks that are vague too.
     """
-    return math.sqrt(gate * (own + min(rows[1], 3 * rows[0] + 10 * own)))
+    return math.sqrt(gate * (own + min(rows[1], 2 * rows[0] + 6 * own)))
 
 
 @inlined
