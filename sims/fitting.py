@@ -1,18 +1,19 @@
 """Offline RANSAC beside its peers, and its methods beside each other.
 
-usage: python sims/fitting.py peers|methods|many [RUNS]
+usage: python sims/fitting.py peers|methods|many|regression|scans|costs [RUNS]
        python sims/fitting.py matches MATCHES.csv VALIDATION.csv     (scene, x1, y1, x2, y2)
        python sims/fitting.py labelled homography|fundamental FILE.csv   (the same, and label)
 
-The peers need: pip install scikit-image opencv-python-headless poselib
+The peers need: pip install scikit-image opencv-python-headless poselib statsmodels open3d
 """
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from problems import PROBLEMS, K, Problem, mislabelled, several
+from problems import PROBLEMS, K, Problem, laser_scan, mislabelled, several, street
 
 from kalmansac import ransac
 
@@ -54,13 +55,15 @@ def peers(name):
         errors = {"max_reproj_error": limit, "max_epipolar_error": limit}
         return {"success_prob": CONFIDENCE, **limits, **errors}
 
+    camera = {"model": "PINHOLE", "width": 1000, "height": 1000}
+    camera["params"] = K[[0, 1, 0, 1], [0, 1, 2, 2]]
+    if name == "similarity 2-D":
+        find = cv2.estimateAffinePartial2D
+        return {"OpenCV": lambda d, limit: find(*d, ransacReprojThreshold=limit)[0]}
+    if name == "relative pose":
+        find = poselib.estimate_relative_pose
+        return {"PoseLib": lambda d, limit: find(*d, camera, camera, settings(limit))[0].Rt}
     if name == "pose":
-        camera = {
-            "model": "PINHOLE",
-            "width": 1000,
-            "height": 1000,
-            "params": K[[0, 1, 0, 1], [0, 1, 2, 2]],
-        }
         return {
             "PoseLib": lambda d, limit: (
                 poselib.estimate_absolute_pose(d[1], d[0], camera, settings(limit))[0].Rt
@@ -91,6 +94,8 @@ def against_peers(runs=41):
     print("| Problem | Peer | Its time over ours | Its error over ours |\n|---|---|--:|--:|")
     cases = [("line", 1000, 0.5), ("line", 100_000, 0.9), ("homography", 1000, 0.5)]
     cases += [("homography", 1000, 0.8), ("fundamental", 1000, 0.5), ("pose", 1000, 0.5)]
+    cases += [("relative pose", 1000, 0.5)]
+    cases += [(name, 50, 0.3) for name in ("homography", "pose", "similarity 2-D")]
     for name, rows, share in cases:
         solvers = {"ours": ours(PROBLEMS[name][0]), **peers(name)}
         problems = [
@@ -146,6 +151,71 @@ def many(runs=10):
         print(f"| {count} of {name}, {rows} rows each | {' | '.join(cells)} |")
 
 
+def seconds_of(calls, runs):
+    """The median of each, in turn."""
+    times = np.empty((int(runs) + 1, len(calls)))
+    for run, k in np.ndindex(times.shape):
+        start = time.process_time()
+        calls[k]()
+        times[run, k] = time.process_time() - start
+    return np.median(times[1:], axis=0)
+
+
+def regression(runs=11):
+    """With no threshold, beside Tukey's M-estimator. A tenth of the targets are wild."""
+    import statsmodels.api as sm
+
+    print("| Rows | Inputs | Our time over RLM's |\n|--:|--:|--:|")
+    rng, norm = np.random.default_rng(0), sm.robust.norms.TukeyBiweight()
+    for rows, inputs in (30, 1), (100, 3), (500, 5), (2000, 10):
+        X = rng.normal(size=(rows, inputs))
+        y = rng.normal(X.sum(axis=1), 0.5) + 10 * (rng.random(rows) < 0.1)
+        own = partial(ransac.fit, ransac.Regression(), X, y)
+        times = seconds_of([own, lambda X=X, y=y: sm.RLM(y, sm.add_constant(X), norm).fit()], runs)
+        print(f"| {rows:,} | {inputs} | {times[0] / times[1]:.1f} |")
+
+
+def scans(runs=11):
+    """Open3D is told the threshold and the number of planes."""
+    import open3d
+
+    def peel(points, count):
+        cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
+        for _ in range(count):
+            inliers = cloud.segment_plane(0.15, 3, 1000, CONFIDENCE)[1]
+            cloud = cloud.select_by_index(inliers, invert=True)
+
+    (scan,) = seconds_of([partial(ransac.fit_many, ransac.Line(), laser_scan(0))], runs)
+    print(f"the lines of a laser scan: {1000 * scan:.1f} ms")
+    points = street(0, 120_000)[0]
+    for options in {"threshold": 0.15, "max_count": 3}, {"threshold": 0.15}, {}:
+        own = partial(ransac.fit_many, ransac.Plane(), points, **options)
+        count = len(own())
+        times = seconds_of([own, partial(peel, points, count)], runs)
+        print(f"{count} planes with {options}: {times[0] / times[1]:.2f} of Open3D's time")
+
+
+def costs(runs=11):
+    """Of awkward input, over that of ordinary input."""
+    rng, (points,) = np.random.default_rng(0), Problem("plane", 0, 20_000, 0.7).data
+    X = rng.normal(size=(2000, 40))
+    rare = X * ((np.arange(40) >= 8) | (rng.random(X.shape) < 0.003))
+    plane = partial(ransac.fit, ransac.Plane())
+    linear = partial(ransac.fit, ransac.Regression(), max_trials=300)
+    for name, ordinary, awkward in (
+        ("each point twice", (plane, points), (plane, np.tile(points, (2, 1)))),
+        ("as many zeros as points", (plane, points), (plane, np.vstack([points, 0 * points]))),
+        ("inputs that are mostly zero", *((linear, Z, rng.normal(Z.sum(1))) for Z in (X, rare))),
+        (
+            "a constraint",
+            (partial(plane, threshold=0.2), points[::10].copy()),
+            (partial(plane, threshold=0.2, constraint=lambda p: p[3] < 99), points[::10].copy()),
+        ),
+    ):
+        times = seconds_of([partial(*ordinary), partial(*awkward)], runs)
+        print(f"{name}: {times[1] / times[0]:.1f}")
+
+
 def pairs(table):
     return [table[columns].to_numpy(float).copy() for columns in (["x1", "y1"], ["x2", "y2"])]
 
@@ -186,6 +256,9 @@ commands = {
     "peers": against_peers,
     "methods": methods,
     "many": many,
+    "regression": regression,
+    "scans": scans,
+    "costs": costs,
     "matches": matches,
     "labelled": labelled,
 }

@@ -22,6 +22,13 @@ def round_(rng, rows, dims):
     ]
 
 
+def axial(rng, rows, radius):
+    points = rng.uniform(-8, 8, (rows, 1)) * [0.0, 0, 1]
+    angles = rng.uniform(0, 2 * np.pi, rows)
+    points[:, :2] = radius * np.column_stack([np.cos(angles), np.sin(angles)])
+    return [Rotation.from_rotvec(rng.uniform(-2, 2, 3)).apply(points) + rng.normal(size=3)]
+
+
 def curve(rng, rows, inputs, degree):
     X = rng.uniform(-10, 10, (rows, inputs))
     return [X, (X / 10) ** degree @ rng.uniform(3, 6, inputs)[:, None] + X[:, :1] / 3 + 1]
@@ -47,6 +54,8 @@ PROBLEMS = {
     "polynomial": (ransac.Polynomial(3), lambda rng, rows: curve(rng, rows, 1, 3)),
     "circle": (ransac.Circle(), lambda rng, rows: round_(rng, rows, 2)),
     "sphere": (ransac.Sphere(), lambda rng, rows: round_(rng, rows, 3)),
+    "line 3-D": (ransac.Line3D(), lambda rng, rows: axial(rng, rows, 0)),
+    "cylinder": (ransac.Cylinder(), lambda rng, rows: axial(rng, rows, 3)),
     "rigid 2-D": (ransac.Rigid(), lambda rng, rows: moved(rng, rows, 2)),
     "rigid 3-D": (ransac.Rigid(), lambda rng, rows: moved(rng, rows, 3)),
     "similarity 2-D": (ransac.Similarity(), lambda rng, rows: moved(rng, rows, 2, 1.3)),
@@ -55,6 +64,7 @@ PROBLEMS = {
     "affine 3-D": (ransac.Affine(), lambda rng, rows: moved(rng, rows, 3, shear=0.3)),
     "homography": (ransac.Homography(), lambda rng, rows: views(rng, rows, 0)[1:]),
     "fundamental": (ransac.Fundamental(), lambda rng, rows: views(rng, rows, 5)[1:]),
+    "relative pose": (ransac.RelativePose(K), lambda rng, rows: views(rng, rows, 5)[1:]),
     "pose": (ransac.Pose(K), lambda rng, rows: views(rng, rows, 5)[::2]),
 }
 
@@ -64,7 +74,7 @@ class Problem:
 
     def __init__(self, name, seed, rows=300, share=0.5, noise=1.0):
         rng, (self.model, make) = np.random.default_rng(seed), PROBLEMS[name]
-        pixels = name in ("homography", "fundamental", "pose")
+        pixels = name in ("homography", "fundamental", "pose", "relative pose")
         self.exact, self.good = make(rng, rows), np.arange(rows) >= share * rows
         self.std = 0.5 if pixels else 0.05
         last = rng.normal(self.exact[-1], noise * self.std)
@@ -94,3 +104,24 @@ def mislabelled(truth, labels):
     np.add.at(counts, (truth + 1, labels + 1), 1)
     matched = counts[1:, 1:][linear_sum_assignment(counts[1:, 1:], maximize=True)]
     return 1 - (matched.sum() + counts[0, 0]) / len(truth)
+
+
+def laser_scan(seed):
+    """270 beams in a room with walls 1.5, 2.5 and 4 m off, and a heap of furniture."""
+    rng, angles = np.random.default_rng(seed), np.radians(np.linspace(-90, 90, 270))
+    ways = np.column_stack([np.cos(angles), np.sin(angles)])
+    ranges = 1 / (ways @ [[1 / 4, 0, 0], [0, 1 / 1.5, -1 / 2.5]]).max(axis=1)
+    ranges[60:100] = rng.uniform(1.3, 2.1, 40)
+    return rng.normal(ranges, 0.01)[:, None] * ways
+
+
+def street(seed, rows):
+    """A lidar's points, densest near it, and their labels: the ground, two walls, and bushes."""
+    rng = np.random.default_rng(seed)
+    labels = rng.choice([0, 1, 2, -1], rows, p=[0.55, 0.1, 0.1, 0.25])
+    points = np.column_stack([rng.laplace(0, 9, rows), rng.uniform([-9, -1.5], [12, 2], (rows, 2))])
+    for label, (axis, value) in enumerate([(2, -1.8), (1, -9), (1, 12)]):
+        points[labels == label, axis] = rng.normal(value, 0.04, np.sum(labels == label))
+    bushes = rng.uniform([-40, -7, -0.3], [40, 10, 1], (30, 3))
+    points[labels < 0] = rng.normal(bushes[rng.integers(30, size=np.sum(labels < 0))], 0.6)
+    return points, labels

@@ -22,9 +22,9 @@ _MOVES = ["x1 y1 z1 x2 y2 z2", *_PAIRS]
 # The usual columns of each model.
 _COLUMNS = {
     **dict.fromkeys(("line", "circle", "polynomial"), _XY),
-    **dict.fromkeys(("plane", "sphere"), _XYZ),
+    **dict.fromkeys(("plane", "sphere", "line3d", "cylinder"), _XYZ),
     **dict.fromkeys(("rigid", "similarity", "affine"), _MOVES),
-    **dict.fromkeys(("homography", "fundamental"), _PAIRS),
+    **dict.fromkeys(("homography", "fundamental", "relativepose"), _PAIRS),
     "pose": ["x y z u v"],
     "regression": [],
 }
@@ -40,13 +40,15 @@ def add_command(commands: Any) -> None:
     add("model", type=str.lower, choices=_COLUMNS, metavar="MODEL", help=", ".join(_COLUMNS))
     add("file", type=Path, metavar="FILE")
     add("--many", action="store_true", help="find every structure")
+    add("--min-size", type=int, metavar="ROWS", help="of a structure, with --many")
+    add("--max-count", type=int, metavar="N", help="of structures, with --many (50)")
     add("-o", "--output", type=Path, metavar="OUT.csv", help="write every row with its label")
     add("--plot", type=Path, metavar="OUT.png")
     add("--columns", metavar="A,B,...", help="in the model's order; for regression, y comes last")
     add("--threshold", type=positive, help="the greatest distance of an inlier; else estimated")
     add("--method", help="a method's name, in place of the default")
     add("--degree", type=int, default=2, help="of a polynomial (2)")
-    add("--camera", type=positives, metavar="FX,FY,CX,CY", help="for a pose")
+    add("--camera", type=positives, metavar="FX,FY,CX,CY", help="for a pose or a relative pose")
     add("--decimal", choices=".,", metavar="MARK", help=". or , if the file is ambiguous")
     parser.set_defaults(run=run)
 
@@ -70,9 +72,12 @@ def run(args: argparse.Namespace) -> None:
     split = {"regression": -1, "pose": 3}.get(args.model, len(names) // 2)
     data = np.hsplit(values, [split]) if len(model.arrays) > 1 else [values]
     options = {"threshold": args.threshold} | ({"method": args.method} if args.method else {})
+    limits = {k: v for k in ("min_size", "max_count") if (v := getattr(args, k)) is not None}
+    if limits and not args.many:
+        raise ValueError("--min-size and --max-count need --many")
     with all_or_none(outputs) as drafts:
         if args.many:
-            found = ransac.fit_many(model, *data, **options)
+            found = ransac.fit_many(model, *data, **options, **limits)
             fits, labels, why = found.fits, found.labels, "no model is better than chance"
         else:
             fit = ransac.fit(model, *data, **options)
@@ -101,14 +106,15 @@ def run(args: argparse.Namespace) -> None:
 def _model(args: argparse.Namespace) -> Any:
     if args.model == "polynomial":
         return ransac.Polynomial(args.degree)
-    if args.model != "pose":
-        return getattr(ransac, args.model.title())()
+    kind = next(getattr(ransac, name) for name in ransac.__all__ if name.lower() == args.model)
+    if not args.model.endswith("pose"):
+        return kind()
     if len(args.camera or ()) != 4:
         raise ValueError(
             "a pose needs --camera FX,FY,CX,CY: its focal lengths and centre, in pixels"
         )
     fx, fy, cx, cy = args.camera
-    return ransac.Pose([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    return kind([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
 
 
 def _columns(model: str, table: Table) -> list[str]:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Seed, floats, frozen, seed_of, shaped
+from kalmansac._arrays import Ints, Seed, floats, seed_of, shaped
+from kalmansac.ransac import degeneracy, repeats
 from kalmansac.ransac.methods import PLENTY, SOME, Method
-from kalmansac.ransac.models.linear import Line, Plane
+from kalmansac.ransac.models.base import BuiltIn, Matching
+from kalmansac.ransac.models.linear import Polynomial
 from kalmansac.ransac.sampling import Random
-from kalmansac.ransac.shortcut import fit_hyperplane
-from kalmansac.ransac.solving import REASONS, Fit, Wish, choose, fit_task
-from kalmansac.ransac.task import MOST_ROWS, bind
-
-_COLLINEAR = "the inliers are degenerate: they lie along a line"
+from kalmansac.ransac.shortcut import fit_directly
+from kalmansac.ransac.solving import Fit, Wish, choose, fit_task
+from kalmansac.ransac.task import Task, bind
 
 
 def fit(
@@ -49,41 +48,66 @@ def fit(
         raise ValueError("mapsac needs a prior: a function from params to their log probability")
     ranks = None if quality is None else floats("quality", quality)
     wish = Wish(threshold, float(confidence), int(max_trials), ranks, constraint, prior)
-    result = _fit(model, data, method, wish, seed_of(rng))
-    if isinstance(model, Plane) and result:
-        points = model.arrange(data)[0]
-        if model.spins(result.params, points, result.inliers, result.threshold):
-            nothing = frozen(np.zeros(len(points), bool))
-            return replace(result, params=None, inliers=nothing, reason=_COLLINEAR)
-    return result
+    return _fit(model, data, method, wish, seed_of(rng))
 
 
 def _fit(model: Any, data: Sequence[ArrayLike], method: Any, wish: Wish, seed: int) -> Fit:
-    threshold, confidence, max_trials, quality, constraint, prior = wish
-    plain = method is None and quality is None and threshold is not None
-    if plain and type(model) in (Line, Plane) and not (constraint or prior):
-        options = float(threshold), confidence, max_trials, seed  # type: ignore[arg-type]
-        params, inliers, trials, reason = fit_hyperplane(model.arrange(data)[0], *options)
-        if reason:
-            return Fit(params, frozen(inliers), options[0], trials, REASONS[reason])
-    return _fit_any(model, data, method, wish, np.array([seed], np.uint64), plain)
+    if not isinstance(model, BuiltIn):
+        return _search(model, data, method, wish, seed, None)
+    table, widths = model.arrange(data)
+    plain = method is None and wish.quality is None and not (wish.constraint or wish.prior)
+    result = None
+    if plain and wish.threshold is not None and not isinstance(model, Polynomial):
+        result = fit_directly(model, table, widths, wish, seed)
+    result = result or _search(model, data, method, wish, seed, None)
+    if not result:
+        return result
+    return degeneracy.review(
+        model, table, result, wish, lambda among: _search(model, data, method, wish, seed, among)
+    )
 
 
 @np.errstate(all="ignore")  # a wild row is an outlier
-def _fit_any(
-    model: Any, data: Sequence[ArrayLike], method: Any, wish: Wish, random: Random, plain: bool
+def _search(
+    model: Any, data: Sequence[ArrayLike], method: Any, wish: Wish, seed: int, among: Ints | None
 ) -> Fit:
-    quality = wish.quality
-    task = bind(model, data, random, SOME if plain else MOST_ROWS)
-    if quality is not None:
-        wish = wish._replace(quality=shaped("quality", quality, (task.total,)))
+    random = np.array([seed], np.uint64)
+    task = without_repeats(model, data, random, wish.threshold is None, among)
+    if wish.quality is not None:
+        wish = wish._replace(quality=shaped("quality", wish.quality, (task.total,)))
     chosen = choose(method, model, task, wish)
-    if task.rows > 2 * SOME and method is None and quality is None:
-        result = fit_task(task, chosen, wish, random, SOME)
-        if np.count_nonzero(result.inliers) >= PLENTY * task.rows / SOME:
+    if wish.threshold is None and task.leverage:
+        # A level model fits tied targets exactly, which is no evidence unless most are tied.
+        untied = np.flatnonzero(repeats.usual(task.columns[-1:]))
+        if max(task.rows / 2, task.sample_size) < len(untied) < task.rows and (
+            result := _sampled(task.subset(untied), chosen, method, wish, random)
+        ):
             return result
-        task = bind(model, data, random) if plain else task
+    return _sampled(task, chosen, method, wish, random)
+
+
+def _sampled(task: Task, chosen: Method, method: Any, wish: Wish, random: Random) -> Fit:
+    if task.rows > 2 * SOME and method is None and wish.quality is None:
+        result = fit_task(task, chosen, wish, random, SOME)
+        if np.count_nonzero(result.inliers[task.order]) >= PLENTY * task.rows / SOME:
+            return result
     return fit_task(task, chosen, wish, random, task.rows)
+
+
+def without_repeats(
+    model: Any, data: Sequence[ArrayLike], random: Random, once: bool, among: Ints | None = None
+) -> Task:
+    """The task on the `usual` rows, judged whole and by each side of a match."""
+    task = bind(model, data, random, among)
+    if task.sample_size == 1 and not once:  # such a model is the commonest value
+        return task
+    kept = repeats.usual(task.columns, once)
+    if isinstance(model, Matching):
+        for side in np.split(task.columns, [(len(task.columns) + 1) // 2]):
+            kept &= repeats.usual(side)
+    if not task.sample_size <= np.count_nonzero(kept) < task.rows:
+        return task
+    return bind(model, data, random, np.sort(task.order[kept]))
 
 
 def check_options(threshold: float | None, confidence: float, max_trials: int) -> None:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints
+from kalmansac._arrays import Floats
+from kalmansac._jit import kernel
 from kalmansac.ransac import sampling, scale, scoring, stopping, verification
 from kalmansac.ransac.protocols import Parts
 from kalmansac.ransac.refinement import Refit, Resample
@@ -16,9 +17,6 @@ from kalmansac.ransac.task import Task
 
 #: A threshold is this many deviations of each component of a residual with 1, 2 or 3.
 DEVIATIONS = {1: 3.5, 2: 3.9, 3: 4.2}
-#: How far past the threshold rows still pull. The errors of real matches have long tails, which
-#: say much about the model; but a wider band about a line would fill with clutter.
-WIDENING = {1: 1.25, 2: 3.0, 3: 3.0}
 _CHOICES = {
     "sampler": ("uniform", "prosac", "guided"),
     "score": ("tukey", "count", "msac", "mlesac", "magsac++", "a-contrario", "assc", "lts"),
@@ -86,7 +84,6 @@ class Settings(NamedTuple):
     max_trials: int
     random: sampling.Random
     quality: Floats | None
-    pool: Ints  # the only rows to sample, unless it is empty
     grain: float
     rows: int  # how many of the first are searched
 
@@ -122,8 +119,8 @@ def _sampler(method: Method, task: Task, settings: Settings) -> Any:
     if method.sampler == "guided":
         cumulative = np.append(0.0, np.cumsum(_probabilities(quality)))
         return sampling.Guided(rows, sample, random, 0, cumulative / cumulative[-1])
-    deck = np.zeros(sampling.deck_size(len(settings.pool) or rows, size), np.int64)
-    return sampling.Uniform(rows, sample, deck, random, len(deck), settings.pool)
+    deck = np.zeros(sampling.deck_size(rows, size), np.int64)
+    return sampling.Uniform(rows, sample, deck, random, len(deck))
 
 
 def _probabilities(quality: Floats | None) -> Floats:
@@ -150,7 +147,7 @@ def score(method: Method, task: Task, settings: Settings) -> Any:
         priors = _probabilities(settings.quality) if method.sampler == "guided" else np.zeros(0)
         return scoring.Mlesac(bound, std**2, peak, priors, np.empty(task.rows), np.full(1, 0.5))
     if method.score == "tukey":
-        return scoring.Tukey(bound, bound * WIDENING[task.dims] ** 2)
+        return scoring.Tukey(bound, bound * task.widening**2)
     return {"count": scoring.Count, "msac": scoring.Msac}[method.score](bound)
 
 
@@ -168,16 +165,30 @@ def _verifier(method: Method, task: Task, settings: Settings) -> Any:
 def _refiner(method: Method, task: Task, settings: Settings) -> Any:
     nat, size = per_nat(method, task, settings.threshold), task.sample_size
     exact = task.exact and method.score in _UNWEIGHTED
-    if method.score == "lts" and method.refiner == "refit":  # its rows shift a few at a time
-        return Refit(LAST_ROUNDS, 0.0, exact, min(settings.rows / 4, 25.0))
-    if method.refiner in ("none", "final", "refit"):
-        return Refit(ROUNDS if method.refiner == "refit" else 0, ROUGH * nat, exact)
-    spare = task.work.best.copy()
+    random, spare = settings.random, task.work.best.copy()
+    if method.refiner == "lo":
+        return local_optimisation(nat, size, exact, random, spare)
     if method.refiner == "optimal":
         inner = Refit(20, FINE * nat / 1000, exact)
-        return Resample(inner, 8, 7 * size, 0.7, size + 3, task.rows, settings.random, spare)
-    inner = Refit(6, ROUGH * nat, exact)
-    return Resample(inner, 3, 3 * size, math.inf, size + 1, _MISLED * size, settings.random, spare)
+        return Resample(inner, 8, 7 * size, 0.7, size + 3, task.rows, random, spare)
+    plan = Refit(ROUNDS if method.refiner == "refit" else 0, ROUGH * nat, exact)
+    if method.score == "lts" and method.refiner == "refit":  # its rows shift a few at a time
+        plan = Refit(LAST_ROUNDS, 0.0, exact, min(settings.rows / 4, 25.0))
+    return refits(plan, random, spare)
+
+
+@kernel
+def local_optimisation(
+    nat: float, size: int, exact: bool, random: sampling.Random, spare: Any
+) -> Resample:
+    inner = Refit(6, ROUGH * nat, exact, 0.0)
+    return Resample(inner, 3, 3 * size, math.inf, size + 1, _MISLED * size, random, spare)
+
+
+@kernel
+def refits(plan: Refit, random: sampling.Random, spare: Any) -> Resample:
+    """The plan alone, but of the same type as the others, so that one compilation serves all."""
+    return Resample(plan, 0, 0, math.inf, 0, 0, random, spare)
 
 
 def finish(method: Method, task: Task, settings: Settings, searched: Any) -> tuple[Any, Refit]:

@@ -36,7 +36,7 @@ class Resample(NamedTuple):
     """Also refit on random subsets of the inliers, which can shed those that mislead a refit."""
 
     inner: Refit
-    tries: int  # in a row without a gain
+    tries: int  # in a row without a gain; with 0 it only refits
     size: int  # of a subset, at most
     promising: float  # a model with this share of its rival's inliers is refined too
     least: int  # inliers worth resampling
@@ -45,14 +45,13 @@ class Resample(NamedTuple):
     spare: Any  # room for a model
 
     def wants(self, raw: Verdict, rival: Verdict) -> bool:
-        return raw.cost < rival.cost or raw.inliers > max(
-            self.promising * rival.inliers, self.least
-        )
+        promising = raw.inliers > max(self.promising * (rival.inliers or 1), self.least)
+        return promising or self.inner.wants(raw, rival)
 
     def improve(self, problem: Problem, score: Score, verdict: Verdict, work: Workspace) -> Verdict:
         failures, attempt = -1, verdict
         copy(work.polished, self.spare)
-        for _ in range(5 * self.tries):
+        for _ in range(5 * self.tries + 1):
             attempt = iterate(self.inner, problem, score, attempt, self.spare, work)
             failures = (
                 0

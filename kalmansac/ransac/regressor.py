@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from kalmansac._arrays import finite
 from kalmansac._extras import require
 from kalmansac.ransac.fitting import fit
 from kalmansac.ransac.models.linear import Regression
@@ -34,21 +35,40 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         self.threshold, self.confidence, self.max_trials = threshold, confidence, max_trials
         self.method, self.random_state = method, random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Weights count in the last fit, to the inliers. A row with none is left out."""
         X, y = _checks.validate_data(self, X, y, y_numeric=True, dtype=np.float64)
-        options = self.get_params()
+        weights = _weights(sample_weight, len(y))
+        options, used = self.get_params(), weights > 0
         seed = int(_checks.check_random_state(options.pop("random_state")).randint(2**31))
-        if found := len(X) > X.shape[1] and fit(Regression(), X, y, rng=seed, **options):
+        targets = np.where(used, y, np.nan)
+        if found := used.sum() > X.shape[1] and fit(Regression(), X, targets, rng=seed, **options):
             self.coef_, self.intercept_ = found.params[:-1], float(found.params[-1])
             self.inlier_mask_, self.threshold_ = found.inliers.copy(), found.threshold
-            return self
-        category = require("sklearn.exceptions", "sklearn").ConvergenceWarning
-        warnings.warn("no consensus beats chance, so all rows are fitted", category, stacklevel=2)
-        self.coef_ = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0]
-        self.intercept_ = float(y.mean() - X.mean(axis=0) @ self.coef_)
-        self.inlier_mask_, self.threshold_ = np.ones(len(X), bool), np.inf
+        else:
+            category = require("sklearn.exceptions", "sklearn").ConvergenceWarning
+            warnings.warn(
+                "no consensus beats chance, so all rows are fitted", category, stacklevel=2
+            )
+            self.inlier_mask_, self.threshold_ = used, np.inf
+        if not found or np.ptp(weights[used]):
+            own = self.inlier_mask_
+            squares = require("sklearn.linear_model", "sklearn").LinearRegression()
+            squares.fit(X[own], y[own], weights[own])
+            self.coef_, self.intercept_ = squares.coef_, float(squares.intercept_)
         return self
 
     def predict(self, X: Any) -> Any:
         _checks.check_is_fitted(self)
         return _checks.validate_data(self, X, reset=False) @ self.coef_ + self.intercept_
+
+
+def _weights(given: Any, rows: int) -> Any:
+    if given is None or np.isscalar(given):
+        given = np.full(rows, 1.0 if given is None else given)
+    weights = finite("sample_weight", given)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}, expected {(rows,)}")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must have no negative weight, and must not be all zero")
+    return weights

@@ -55,17 +55,12 @@ class Uniform(NamedTuple):
     deck: Ints  # `deck_size` places, for the ranks of all subsets
     random: Random
     subsets: int  # the deck's length
-    pool: Ints  # the only rows to draw from, unless it is empty
 
     def draw(self, trial: int) -> bool:
-        drawn = _draw(len(self.pool) or self.rows, self.sample, self.deck, self.random, trial)
-        for j in range(len(self.sample) if drawn and len(self.pool) else 0):
-            self.sample[j] = self.pool[self.sample[j]]
-        return drawn
+        return _draw(self.rows, self.sample, self.deck, self.random, trial)
 
     def hit_rate(self, problem: Problem, best: Verdict, work: Workspace) -> float:
-        drawable = len(self.pool) or self.rows  # at worst, all the outliers are among these
-        return clean_chance(drawable - self.rows + best.inliers, drawable, len(self.sample))
+        return clean_chance(best.inliers, self.rows, len(self.sample))
 
 
 @methods

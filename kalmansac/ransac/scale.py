@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import entry, kernel, methods
+from kalmansac._jit import entry, inlined, kernel, methods
 from kalmansac.ransac.protocols import Verdict
 from kalmansac.ransac.scoring import truncated_sum
 
@@ -21,6 +21,8 @@ _MOST_EARNED = 2.5
 # ranked as if clutter were three times as dense, or else by a small part of its plain evidence.
 _CLUMPING, _LOOSE = math.log(3.0), 0.2
 _CAUTION = math.log(5.0)  # a model may be one in so many false alarms
+_LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(4097)])
+_LOG_QUARTERS = np.log([1, 1.25, 1.5, 1.75])
 
 
 class Chance(NamedTuple):
@@ -57,34 +59,56 @@ def log_false_alarms(rows: int, inliers: int, sample_size: int, log_chance: floa
     if spare <= 0:
         return math.inf
     # C(rows, inliers) C(inliers, sample_size), in which inliers! cancels
-    choices = math.lgamma(rows + 1) - math.lgamma(rows - inliers + 1)
-    choices -= math.lgamma(spare + 1) + math.lgamma(sample_size + 1)
-    return math.log(rows - sample_size) + choices + spare * min(log_chance, 0.0)
+    choices = log_factorial(rows) - log_factorial(rows - inliers)
+    choices -= log_factorial(spare) + log_factorial(sample_size)
+    thresholds = log_factorial(rows - sample_size) - log_factorial(rows - sample_size - 1)
+    return thresholds + choices + spare * min(log_chance, 0.0)
+
+
+@inlined
+def log_factorial(n: int) -> float:
+    return _LOG_FACTORIALS[n] if n < len(_LOG_FACTORIALS) else math.lgamma(n + 1)
+
+
+@inlined
+def lowest_bin(top: float) -> int:
+    return 4 * (math.frexp(top)[1] + _BIAS) - BINS
+
+
+@inlined
+def bin_of(bits: int, lowest: int) -> int:
+    return min(max((bits >> _SHIFT) - lowest, 0), BINS - 1)
+
+
+@inlined
+def log_edge(level: int, lowest: int) -> float:
+    """Of the squared error at the top of a bin."""
+    edge = lowest + level + 1
+    return _LOG_QUARTERS[edge % 4] + (edge // 4 - _BIAS) * math.log(2.0)
 
 
 @entry
 def _least_false_alarms(
     errors: Floats, reach: float, dims: int, size: int, grain: float, counts: Ints
 ) -> tuple[float, float, int]:
-    lowest, bits = 4 * (math.frexp(reach**2)[1] + _BIAS) - BINS, errors.view(np.int64)
+    lowest, bits = lowest_bin(reach**2), errors.view(np.int64)
     for level in range(BINS):
         counts[level] = 0
     for i in range(len(errors)):
         if errors[i] < reach**2:
-            counts[min(max((bits[i] >> _SHIFT) - lowest, 0), BINS - 1)] += 1
-    best, inliers = (math.inf, 0.0, 0), 0
+            counts[bin_of(bits[i], lowest)] += 1
+    best, inliers = (math.inf, -math.inf, 0), 0
+    log_reach, log_grain = math.log(reach**2), math.log(grain**2 + 1e-300)
     for level in range(BINS):
         if counts[level]:
-            inliers += counts[level]
-            edge = lowest + level + 1
-            bound = math.ldexp(1 + edge % 4 / 4, edge // 4 - _BIAS)
-            credible = bound if 2 * inliers > len(errors) + size else max(bound, grain**2)
-            log_chance = dims / 2 * math.log(credible / reach**2)
+            inliers, bound = inliers + counts[level], log_edge(level, lowest)
+            credible = bound if 2 * inliers > len(errors) + size else max(bound, log_grain)
+            log_chance = dims / 2 * (credible - log_reach)
             cost = log_false_alarms(len(errors), inliers, size, log_chance) + _CAUTION
             cost = min(cost + (inliers - size) * dims * _CLUMPING, _LOOSE * cost)
             if cost < best[0]:
                 best = (cost, bound, inliers)
-    return best
+    return best[0], math.exp(best[1]), best[2]
 
 
 @methods
@@ -96,7 +120,7 @@ class Trimmed(NamedTuple):
     def judge(self, errors: Floats, prior_cost: float) -> Verdict:
         total, bound = _trimmed_sum(errors, self.kept)
         cost = self.kept / 2 * math.log(max(total, 1e-300))
-        return Verdict(prior_cost + cost, bound, self.kept // 2)  # to search for longer
+        return Verdict(prior_cost + cost, bound, self.kept * 9 // 10)
 
     def weigh(self, errors: Floats, rows: Ints, weights: Floats) -> int:
         return 0

@@ -12,16 +12,19 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Mask, frozen
 from kalmansac.ransac import methods, thresholds
+from kalmansac.ransac.constraints import Judged, constrained, judged
 from kalmansac.ransac.methods import METHODS, Method, Settings
 from kalmansac.ransac.models.custom import Plain
 from kalmansac.ransac.protocols import Reason
 from kalmansac.ransac.sampling import Random
+from kalmansac.ransac.scoring import Tukey
 from kalmansac.ransac.search import Outcome
-from kalmansac.ransac.task import Judged, Task
+from kalmansac.ransac.task import Task
 
 REASONS = {reason.value: reason.name.lower() for reason in Reason}
 _WORTH_A_PRETEST = 3000  # rows
-_CHANCE = "no model is better than chance"
+_BRIEF = 300  # trials
+CHANCE = "no model is better than chance"
 _DEFAULT, _CLOSED_FORM = Method(), Method(refiner="refit")
 
 
@@ -76,47 +79,41 @@ def _in_python(verifier: str, refiner: str) -> Method:
 
 def fit_task(task: Task, method: Method, wish: Wish, random: Random, searched: int) -> Fit:
     """Only so many of the first rows are `searched`; all are then refitted."""
-    pool, threshold, grain = np.zeros(0, np.int64), math.nan, 0.0
-    if wish.threshold is not None:
-        threshold = wish.threshold / task.unit
-    else:
-        # A row that is there twice fits its twin's models exactly, which would seem no chance.
-        grain, distinct = thresholds.grain(task), thresholds.distinct_rows(task)
-        if max(task.rows / 2, task.sample_size + 1) < len(distinct) < task.rows:
-            task = task.subset(distinct)
-        elif task.sample_size <= len(distinct) < task.rows:  # then how often it occurs matters
-            pool, searched = distinct, task.rows
+    threshold = math.nan if wish.threshold is None else wish.threshold / task.unit
+    grain = thresholds.grain(task) if wish.threshold is None else 0.0
     ranks = None if wish.quality is None else np.nan_to_num(wish.quality[task.order], nan=-np.inf)
     limits = wish.confidence, wish.max_trials
-    settings = Settings(threshold, *limits, random, ranks, pool, grain, min(searched, task.rows))
-    return _solve(task, method, settings, wish.constraint, wish.prior)
+    settings = Settings(threshold, *limits, random, ranks, grain, min(searched, task.rows))
+    if wish.prior or (wish.constraint and method.verifier == "preemptive"):
+        return _solve(task, method, settings, wish)  # these need a word on every model
+    with constrained(task, wish.constraint) as task:
+        return _solve(task, method, settings, None)
 
 
-def _solve(
-    task: Task, method: Method, settings: Settings, constraint: Any = None, prior: Any = None
-) -> Fit:
+def _solve(task: Task, method: Method, settings: Settings, judge: Wish | None) -> Fit:
     estimated = math.isnan(settings.threshold)
     if estimated and task.rows == task.sample_size:
-        return _solve(
-            task, _CLOSED_FORM, settings._replace(threshold=1e3 * task.resolution), constraint
-        )
+        return _solve(task, _CLOSED_FORM, settings._replace(threshold=1e3 * task.resolution), judge)
     if estimated and not method.finds_scale:
-        first = _solve(task, _scale_finder(method), settings, constraint, prior)
-        if task.leverage and (not first or _is_risky_majority(task, first)):
-            # The likeliest consensus can be a few remote outliers with all that lies in line.
-            first = _solve(task, METHODS["lts"], settings, constraint, prior) or first
+        first = _find_scale(task, _scale_finder(method), settings, judge)
         if not first or method.score == "tukey":
             return first
         settings, estimated = settings._replace(threshold=first.threshold / task.unit), False
-    if constraint or prior:
-        task = _judged(task, constraint, prior, methods.per_nat(method, task, settings.threshold))
-    outcome, best, threshold = _search(task, method, settings), task.work.best, settings.threshold
+    if judge:
+        per_nat = methods.per_nat(method, task, settings.threshold)
+        task = judged(task, judge.constraint, judge.prior, per_nat)
+    parts, best, threshold = (
+        methods.assemble(method, task, settings),
+        task.work.best,
+        settings.threshold,
+    )
+    outcome = task.search(parts, *methods.finish(method, task, settings, parts.score))
     if failure := _failure(outcome, task, method):
         return _no_model(task, threshold, outcome, failure)
     if estimated:
         threshold = thresholds.settle(task, best, math.sqrt(outcome.verdict.bound))
-    elif method.score == "tukey" and task.dims > 1 and method.refiner != "none":
-        thresholds.narrow(task, best, threshold)
+    elif isinstance(parts.score, Tukey) and method.refiner != "none":
+        task.narrow(parts.score)
     params = task.export(best)
     distances, limit = task.distances(params), threshold * task.unit
     inliers = distances <= limit
@@ -126,8 +123,23 @@ def _solve(
     ):
         raise ValueError(f"{task.name}'s params lose too much to rounding: centre the data first")
     if not _significant(task, method, count, threshold):
-        return _no_model(task, threshold, outcome, _CHANCE)
+        return _no_model(task, threshold, outcome, CHANCE)
     return Fit(params, frozen(inliers), limit, outcome.trials, REASONS[outcome.reason])
+
+
+def _find_scale(task: Task, method: Method, settings: Settings, judge: Wish | None) -> Fit:
+    if not task.leverage:
+        return _solve(task, method, settings, judge)
+    # The likeliest consensus can be a few remote outliers with all that lies in line. So a
+    # majority is left to least trimmed squares, and only a minority needs the whole search.
+    brief = settings._replace(max_trials=min(settings.max_trials, _BRIEF))
+    first = _solve(task, method, brief, judge)
+    if (not first or _is_risky_majority(task, first)) and (
+        trimmed := _solve(task, METHODS["lts"], settings, judge)
+    ):
+        return trimmed
+    cut_short = first.trials == brief.max_trials < settings.max_trials
+    return _solve(task, method, settings, judge) if cut_short else first
 
 
 def _is_risky_majority(task: Task, first: Fit) -> bool:
@@ -150,37 +162,25 @@ def _scale_finder(method: Method) -> Method:
 
 
 def _no_model(task: Task, threshold: float, outcome: Outcome, why: str) -> Fit:
-    return Fit(None, frozen(np.zeros(task.total, bool)), threshold * task.unit, outcome.trials, why)
+    nothing = np.zeros(task.total, bool)
+    found = Fit(None, nothing, threshold * task.unit, outcome.trials, REASONS[outcome.reason])
+    return refused(found, why)
 
 
-def _judged(task: Task, constraint: Any, prior: Any, per_nat: float) -> Task:
-    def cost(model: Any) -> float:
-        params = task.export(model)
-        if constraint and not constraint(params):
-            return math.inf
-        return -per_nat * float(prior(params)) if prior else 0.0
-
-    return replace(task, problem=Judged(task.problem, cost))
-
-
-def _search(task: Task, method: Method, settings: Settings) -> Outcome:
-    parts = methods.assemble(method, task, settings)
-    outcome = task.search(parts, *methods.finish(method, task, settings, parts.score))
-    if 2 * outcome.solved < outcome.trials and not len(settings.pool):
-        # Copies of one row spoil most samples, and make any model through it look nearly right.
-        distinct = thresholds.distinct_rows(task)
-        if task.sample_size <= len(distinct) < task.rows:
-            return _search(task, method, settings._replace(pool=distinct, rows=task.rows))
-    return outcome
+def refused(fit: Fit, why: str) -> Fit:
+    """The same search, with no model."""
+    if fit.reason == "max_trials":
+        why += f", when the trials ran out at {fit.trials:,} (max_trials)"
+    return replace(fit, params=None, inliers=frozen(np.zeros_like(fit.inliers)), reason=why)
 
 
 def _failure(outcome: Outcome, task: Task, method: Method) -> str | None:
     if not outcome.solved:
         return "every sample was degenerate: the rows do not determine a model"
     if outcome.verdict.cost == math.inf or outcome.verdict.inliers < task.sample_size:
-        allowed = "allowed " * isinstance(task.problem, Judged)
+        allowed = "allowed " * (task.vetted or isinstance(task.problem, Judged))
         return f"no {allowed}model fits enough rows"
     if method.score == "a-contrario":
         prior_cost = task.problem.measure(task.work.best, 0, task.work.errors)
-        return _CHANCE if outcome.verdict.cost >= prior_cost else None
+        return CHANCE if outcome.verdict.cost >= prior_cost else None
     return None

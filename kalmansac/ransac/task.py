@@ -7,20 +7,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arena import Arena
 from kalmansac._arrays import Floats, Ints, floats
+from kalmansac.ransac import tails
 from kalmansac.ransac.models import compiled, custom
 from kalmansac.ransac.models.base import BuiltIn
 from kalmansac.ransac.models.frames import Frame, prepare
 from kalmansac.ransac.protocols import Parts, Problem, Reason, Score, Verdict, Workspace
 from kalmansac.ransac.refinement import Refit, iterate
 from kalmansac.ransac.sampling import Random
+from kalmansac.ransac.scoring import Tukey
 from kalmansac.ransac.search import Outcome, search_and_finish
+from kalmansac.ransac.verification import Vetting
 
 MOST_ROWS = 50_000_000
 _MOST_SOLUTIONS = 64
@@ -38,15 +41,21 @@ class Task:
     sample_size: int
     dims: int  # of a row's residual
     measured: int  # how many of the last columns are in the unit of distances
-    unit: float
+    frame: Frame
     reach: float  # as in `scale.Chance`; 0 if it is not known
     resolution: float  # smaller distances are rounding error
     leverage: bool  # whether a few rows with remote inputs can carry a fit
     exact: bool  # whether a refit is in closed form
+    widening: float  # how many thresholds away rows still pull
     work: Workspace
     pose: Callable[[Ints], Problem]  # the problem over some of its rows
     export: Callable[[Any], Any]  # the search's model as the user's `params`
     distances: Callable[[Any], Floats]  # of all the data's rows from `params`, in its own units
+    vetted: bool = False  # whether its problem has a constraint to ask
+
+    @property
+    def unit(self) -> float:
+        return float(self.frame.unit[-1])
 
     @property
     def rows(self) -> int:
@@ -65,7 +74,12 @@ class Task:
             pose=pose,
         )
 
+    def wrapped(self, wrap: Callable[[Problem], Problem]) -> Task:
+        return replace(self, problem=wrap(self.problem), pose=lambda rows: wrap(self.pose(rows)))
+
     def search(self, parts: Parts, score: Score, finish: Refit) -> Outcome:
+        if self.vetted:
+            parts = parts._replace(verifier=Vetting(parts.verifier, parts.score))
         if not isinstance(self.problem, compiled.Stepwise):
             return search_and_finish(self.problem, parts, self.work, score, finish)
         found = compiled.run(self.problem.whole, parts, self.work, score, finish)
@@ -76,81 +90,80 @@ class Task:
         verdict = score.judge(self.work.errors, self.problem.measure(model, 0, self.work.errors))
         return iterate(plan, self.problem, score, verdict, model, self.work)
 
+    def narrow(self, score: Tukey) -> None:
+        if isinstance(self.problem, compiled.Stepwise):
+            compiled.narrow(self.problem.whole, self.work, score, self.dims, self.sample_size)
+        else:
+            tails.narrow(self.problem, self.work, score, self.dims, self.sample_size)
+
     def errors(self, model: Any) -> Floats:
         """Squared, in the workspace."""
         self.problem.measure(model, 0, self.work.errors)
         return self.work.errors
 
 
-class Judged(NamedTuple):
-    """A problem whose models also cost what a user's function says of their `params`."""
-
-    problem: Problem
-    cost: Callable[[Any], float]
-
-    def solve(self, rows: Ints, models: Any) -> int:
-        return self._allowed(self.problem.solve(rows, models), models)
-
-    def refit(self, rows: Ints, weights: Floats, model: Any, models: Any) -> int:
-        return self._allowed(self.problem.refit(rows, weights, model, models), models)
-
-    def measure(self, model: Any, first: int, errors: Floats) -> float:
-        self.problem.measure(model, first, errors)
-        return self.cost(model)
-
-    def _allowed(self, count: int, models: Any) -> int:
-        kept = [k for k in range(count) if self.cost(models[k]) < math.inf]
-        models[: len(kept)] = models[kept]
-        return min(count, len(kept))
-
-
-def bind(model: Any, data: Sequence[ArrayLike], random: Random, mixed: int = MOST_ROWS) -> Task:
-    """The first `mixed` rows of the task are a random sample."""
+def bind(model: Any, data: Sequence[ArrayLike], random: Random, among: Ints | None = None) -> Task:
+    """If `among` lists some rows of the data, the task has only those."""
     if isinstance(model, BuiltIn):
-        return _bind_built_in(model, data, random, mixed)
+        return _bind_built_in(model, data, random, among)
     if isinstance(model, type) and not hasattr(model, "from_estimate"):
         raise TypeError(f"model must be an instance: write {model.__name__}()")
-    return _bind_plain(model, data, random)
+    return _bind_plain(model, data, random, among)
 
 
-def _bind_built_in(model: BuiltIn, data: Sequence[ArrayLike], random: Random, mixed: int) -> Task:
+def _prepare(
+    table: Floats, split: int, raw: int, random: Random, among: Ints | None
+) -> tuple[Floats, Ints, Frame]:
+    own = table if among is None else table[among]
+    columns = np.empty(own.shape[::-1])
+    order, *measures = prepare(own, split, raw, MOST_ROWS, random, columns)
+    columns = np.ascontiguousarray(columns[:, : len(order)])
+    return columns, order if among is None else among[order], Frame(*measures)
+
+
+def arena_words(model: BuiltIn, length: int, rows: int) -> int:
+    """Room for the Jacobians of a refit; only what is used is ever paged in."""
+    return (length + 2 if model.exact else 24) * (rows + 2) + 4 * length**2 + 768
+
+
+def _bind_built_in(
+    model: BuiltIn, data: Sequence[ArrayLike], random: Random, among: Ints | None
+) -> Task:
     table, widths = model.arrange(data)
     (size, length, solutions), width = model.sizes(widths), table.shape[1]
-    split, raw = width if model.shared_unit else widths[0], widths[0] if model.raw_last else width
-    columns, order, *measures = prepare(table, split, raw, mixed, random)
-    frame, name = Frame(*measures), type(model).__name__
-    _check_rows(name, len(order), size)
+    columns, order, frame = _prepare(table, *model.units(widths), random, among)
+    _check_rows(name := type(model).__name__, len(order), size)
     if not 1e-75 < frame.unit.min() <= frame.unit.max() < 1e75:
         raise ValueError("the data's spread must be from 1e-75 to 1e75: rescale it")
-    # Room for the Jacobians of a refit; only what is used is ever paged in.
-    words = max(length + 2, 24) * (len(order) + 2) + 4 * length**2 + 256
-    arena = Arena(np.empty(words), np.zeros(1, np.int64))
+    arena = Arena(np.empty(arena_words(model, length, len(order))), np.zeros(1, np.int64))
     unit, last = float(frame.unit[-1]), slice(width - widths[-1], None)
     magnitude = max(map(abs, frame.origin[last].tolist())) / unit + max(
         *frame.spread[last].tolist(), 1.0
     )
+    problem = model.problem(columns, arena)
     return Task(
         name,
-        compiled.Stepwise(model.problem(columns, arena)),
+        compiled.Stepwise(problem),
         columns,
         order,
         len(table),
         size,
         model.residual_dims(widths),
-        width if model.shared_unit else widths[-1],
-        unit,
-        max(model.reach(frame, columns), 1e-9 * magnitude),
+        width if model.shared_unit or not model.scaled else widths[-1],
+        frame,
+        max(float(problem.reach_in(frame.spread)), 1e-9 * magnitude),
         1e-12 * magnitude,
         model.leverage,
         model.exact,
+        model.widening,
         _workspace(np.zeros((2 + 2 * solutions, length)), len(order)),
         lambda rows: compiled.Stepwise(model.problem(columns.take(rows, axis=1), arena)),
-        partial(model.export, frame=frame),
-        partial(model.distances, table=table),
+        partial(model.export, problem, frame=frame),
+        partial(model.distances, table=np.asfortranarray(table)),
     )
 
 
-def _bind_plain(model: Any, data: Sequence[ArrayLike], random: Random) -> Task:
+def _bind_plain(model: Any, data: Sequence[ArrayLike], random: Random, among: Ints | None) -> Task:
     name = getattr(model, "__name__", type(model).__name__)
     foreign = hasattr(model, "from_estimate")
     if foreign and len(data) == 1 and isinstance(data[0], tuple) and np.ndim(data[0][0]) == 2:
@@ -165,13 +178,15 @@ def _bind_plain(model: Any, data: Sequence[ArrayLike], random: Random) -> Task:
     if model.sample_size < 1:
         raise ValueError(f"sample_size must be at least 1, got {model.sample_size}")
     table = np.concatenate([a.reshape(len(a), math.prod(a.shape[1:])) for a in arrays], axis=1)
-    columns, order, *_, spread = prepare(table, 0, 0, MOST_ROWS, random)
+    columns, order, frame = _prepare(table, 0, 0, random, among)
     _check_rows(name, len(order), model.sample_size)
     clean = tuple(array.take(order, axis=0) for array in arrays)
 
     problem = custom.Plain(model, clean)
 
     def distances(params: Any) -> Floats:
+        if among is not None:
+            return np.abs(np.asarray(model.residuals(params, *arrays), np.float64))
         measured, residuals = problem.last
         if measured is not params or len(residuals) < len(order):
             residuals = model.residuals(params, *clean)
@@ -188,11 +203,12 @@ def _bind_plain(model: Any, data: Sequence[ArrayLike], random: Random) -> Task:
         model.sample_size,
         1,
         len(columns),
-        1.0,
+        frame,
         float(model.reach(*clean)) if hasattr(model, "reach") else 0.0,
-        1e-12 * float(spread[-1] + np.abs(columns[-1, :9]).min()) + 1e-150,
+        1e-12 * float(frame.spread[-1] + np.abs(columns[-1, :9]).min()) + 1e-150,
         False,
         True,
+        BuiltIn.widening,
         _workspace(np.empty((2 + 2 * _MOST_SOLUTIONS, 1), dtype=object), len(order)),
         lambda rows: custom.Plain(model, tuple(array[rows] for array in clean)),
         itemgetter(0),

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints
+from kalmansac._arrays import Floats
 from kalmansac._jit import kernel
-from kalmansac.ransac.methods import DEVIATIONS, WIDENING
+from kalmansac.ransac.methods import DEVIATIONS
 from kalmansac.ransac.refinement import Refit
 from kalmansac.ransac.scale import BINS, AContrario, Chance, log_false_alarms
-from kalmansac.ransac.scoring import Msac, Tukey, truncated_sum
+from kalmansac.ransac.scoring import Msac
 from kalmansac.ransac.task import Task
 
 #: The median length of a standard normal vector with 1, 2 or 3 components.
 MEDIANS = {1: 0.6745, 2: 1.1774, 3: 1.5382}
 _ROUNDS = 12
-_TAILS, _DRASTIC = 20.0, 2.0  # deviations; and a factor of support
 
 
 @kernel
@@ -75,25 +74,6 @@ def settle(task: Task, model: Any, threshold: float) -> float:
     return threshold
 
 
-def narrow(task: Task, model: Any, threshold: float) -> None:
-    """Refit a model that a wide score found, if the rows past its threshold were not its tails.
-
-    They are not if its own rows are far tighter, or if it lay between two structures.
-    """
-    bound, plan = threshold**2, Refit(20, 1e-4 * threshold**2, False)
-    score, tight = Tukey(bound, bound), model.copy()
-    before = task.refine(tight, score, plan._replace(rounds=0)).cost
-    after = task.refine(tight, score, plan._replace(slack=20 * plan.slack)).cost
-    total, inliers = truncated_sum(task.errors(tight), bound)
-    variance = (total - bound * (task.rows - inliers)) / max(inliers, 1) / task.dims
-    wide, nothing = _TAILS**2 * variance, task.rows * bound / 3
-    if nothing - after > _DRASTIC * (nothing - before):
-        wide = 0.0
-    if wide < WIDENING[task.dims] ** 2 * bound:
-        model[:] = tight
-        task.refine(model, Tukey(bound, max(wide, bound)), plan)
-
-
 def deviation(task: Task, errors: Floats, threshold: float) -> float:
     """Of the rows within a threshold, less the clutter that those just outside it suggest."""
     threshold, dims = max(threshold, task.resolution), task.dims
@@ -109,17 +89,6 @@ def deviation(task: Task, errors: Floats, threshold: float) -> float:
     half = (len(inside) - clutter) / 2
     median = float(np.interp(half, np.maximum.accumulate(excess), inside))
     return median / MEDIANS[dims] * (1 + 10 / len(inside) ** 2)  # a few, well chosen, look too good
-
-
-def row_keys(task: Task) -> Floats:
-    """A number for each row, which equal rows share."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return np.sum([c / math.sqrt(j + math.pi) for j, c in enumerate(task.columns)], axis=0)
-
-
-def distinct_rows(task: Task) -> Ints:
-    """One of each set of equal rows, as the task numbers them."""
-    return np.sort(np.unique(row_keys(task), return_index=True)[1])
 
 
 def grain(task: Task) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel, methods
-from kalmansac.ransac.protocols import Problem, Verdict, Workspace
+from kalmansac.ransac.protocols import Problem, Score, Verdict, Verifier, Workspace
 from kalmansac.ransac.refinement import copy
 from kalmansac.ransac.sampling import Random, random_below
 from kalmansac.ransac.scoring import truncated_sum
@@ -73,6 +73,26 @@ class Sprt(NamedTuple):
 
     def survival(self, share: float) -> float:
         return 1.0 if self.tally[1] == 0 else 0.99
+
+    def release(self, problem: Problem, work: Workspace) -> int:
+        return 0
+
+
+@methods
+class Vetting(NamedTuple):
+    """A verifier that also asks the constraint, but only of a model that would be a new best."""
+
+    verifier: Verifier
+    score: Score
+
+    def admits(self, problem: Any, model: Any, rival: Verdict, work: Workspace) -> bool:
+        if not self.verifier.admits(problem, model, rival, work):
+            return False
+        verdict = self.score.judge(work.errors, problem.measure(model, 0, work.errors))
+        return verdict.cost < rival.cost and problem.allows(model)
+
+    def survival(self, share: float) -> float:
+        return self.verifier.survival(share)
 
     def release(self, problem: Problem, work: Workspace) -> int:
         return 0

@@ -27,6 +27,14 @@ def offsets(model, params, first, second=None):
             return lift(first) @ params[:, None] - second
         case ransac.Circle() | ransac.Sphere():
             return np.linalg.norm(first - params[:-1], axis=1, keepdims=True) - params[-1]
+        case ransac.Line3D():
+            return np.cross(first - params[:3], params[3:])
+        case ransac.Cylinder():
+            away = np.cross(first - params[:3], params[3:6] / np.linalg.norm(params[3:6]))
+            return np.linalg.norm(away, axis=1, keepdims=True) - params[6]
+        case ransac.RelativePose():
+            essential, inverse = np.cross(params[:, 3], params[:, :3].T).T, np.linalg.inv(K)
+            return offsets(ransac.Fundamental(), inverse.T @ essential @ inverse, first, second)
         case ransac.Fundamental():
             lines = np.hstack([(lift(first) @ params.T)[:, :2], (lift(second) @ params)[:, :2]])
             value = np.einsum("ia,ab,ib->i", lift(second), params, lift(first))
@@ -69,7 +77,9 @@ def test_exact_rows_and_a_minimal_sample_are_fitted_exactly(name):
         ).inliers.all()
 
 
-@pytest.mark.parametrize("name", ["plane", "circle", "sphere", "affine 3-D", "homography", "pose"])
+@pytest.mark.parametrize(
+    "name", ["plane", "circle", "sphere", "cylinder", "affine 3-D", "homography", "pose"]
+)
 def test_the_result_minimises_the_geometric_distances(name):
     problem = Problem(name, 0, rows=60, share=0.0)
     fit = ransac.fit(problem.model, *problem.data, threshold=30 * problem.std)
@@ -144,18 +154,19 @@ def test_a_wide_score_does_not_merge_two_structures():
     assert problem.error(ransac.fit(problem.model, *problem.data, threshold=3).params) < 0.7
 
 
-@pytest.mark.parametrize(("rows", "share"), [(500, 0.5), (30_000, 0.8), (30_000, 0.99)])
-def test_the_shortcut_equals_the_general_way(rows, share):
-    class General(ransac.Line):
-        pass
-
-    problem = Problem("line", 0, rows, share, noise=0.1)
-    quick, general = (
-        ransac.fit(model, *problem.data, threshold=0.02, max_trials=10**5)
-        for model in (ransac.Line(), General())
-    )
+@pytest.mark.parametrize(
+    ("name", "rows", "share"),
+    [("line", 500, 0.5), ("line", 30_000, 0.8), ("line", 30_000, 0.99), ("homography", 500, 0.5)],
+)
+def test_the_shortcut_equals_the_general_way(name, rows, share, monkeypatch):
+    problem = Problem(name, 0, rows, share, noise=0.1)
+    options = {"threshold": problem.threshold / 10, "max_trials": 10**5}
+    quick = ransac.fit(problem.model, *problem.data, **options)
+    monkeypatch.setattr(ransac.fitting, "fit_directly", lambda *_: None)
+    general = ransac.fit(problem.model, *problem.data, **options)
     assert problem.error(quick.params) < 0.1
-    assert_allclose(quick.params, general.params, atol=1e-12)
+    # Of many rows, the shortcut shuffles only those that it searches.
+    assert_allclose(quick.params, general.params, rtol=1e-9 if rows < 1000 else 1e-4, atol=1e-12)
     assert quick.trials == general.trials
 
 

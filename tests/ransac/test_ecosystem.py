@@ -25,6 +25,17 @@ def test_the_regressor_is_a_scikit_learn_estimator():
     assert regressor.inlier_mask_[problem.good].mean() > 0.97
 
 
+def test_the_regressor_weighs_its_inliers_and_leaves_out_rows_with_no_weight():
+    problem = Problem("regression", 0, share=0.3)
+    X, y, rng = problem.data[0], problem.data[1][:, 0], np.random.default_rng(0)
+    weights = rng.integers(0, 4, len(y))
+    regressor = Regressor(0.2).fit(X, np.where(weights, y, 5.0), sample_weight=weights)
+    own = np.repeat(np.arange(len(y)), weights * regressor.inlier_mask_)
+    expected = np.linalg.lstsq(np.column_stack([X[own], np.ones(len(own))]), y[own])[0]
+    assert_allclose([*regressor.coef_, regressor.intercept_], expected)
+    assert np.mean(regressor.inlier_mask_ == (problem.good & (weights > 0))) > 0.97
+
+
 @pytest.mark.parametrize(
     ("kind", "name"),
     [
@@ -65,13 +76,15 @@ def command(tmp_path, monkeypatch, capsys):
         ("polynomial", "t height", ["--degree", "3"]),
         ("regression", "p q r", ["--columns", "p,q,r"]),
         ("homography", "x1 y1 x2 y2", []),
+        ("cylinder", "x y z", ["--threshold", "0.2"]),
+        ("relative pose", "x1 y1 x2 y2", ["--camera", "900,880,480,510", "--threshold", "2"]),
         ("pose", "x y z u v", ["--camera", "900,880,480,510", "--threshold", "2"]),
     ],
 )
 def test_the_command_fits_a_table(command, name, columns, options):
     problem = Problem(name, 0)
     table = pd.DataFrame(np.hstack(problem.data), columns=columns.split()).assign(note="=a")
-    (fit,) = command(table, name, "-o", "out.csv", "--plot", "out.png", *options)
+    (fit,) = command(table, name.replace(" ", ""), "-o", "out.csv", "--plot", "out.png", *options)
     assert problem.error(np.array(fit["params"])) < 0.7
     out = pd.read_csv("out.csv")
     assert np.mean((out.label == 0) == problem.good) > 0.95

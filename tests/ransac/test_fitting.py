@@ -89,7 +89,7 @@ def test_the_trial_count_neither_overflows_nor_underflows():
 
 def draws(rows, size, most):
     arrays = np.zeros(size, int), np.zeros(deck_size(rows, size), int), np.ones(1, np.uint64)
-    sampler = Uniform(rows, *arrays, deck_size(rows, size), np.arange(0))
+    sampler = Uniform(rows, *arrays, deck_size(rows, size))
     return [tuple(sorted(sampler.sample)) for _ in itertools.takewhile(sampler.draw, range(most))]
 
 

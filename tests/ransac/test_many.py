@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from problems import Problem, mislabelled, several
+from problems import Problem, laser_scan, mislabelled, several, street
 from test_methods import Line
 
 from kalmansac import ransac
@@ -92,3 +92,49 @@ def test_one_structure_is_not_split():
     for seed in range(10):
         problem = Problem("line", seed, 200, 0.3 * (seed % 2))
         assert len(ransac.fit_many(problem.model, *problem.data, rng=seed)) == 1
+
+
+@pytest.mark.parametrize("threshold", [None, 0.1])
+def test_many_small_circles_that_nearly_touch(threshold):
+    rng = np.random.default_rng(0)
+    centres = 3 * np.array(list(itertools.product(range(5), range(4)))).repeat(90, axis=0)
+    angles = rng.uniform(0, 2 * np.pi, len(centres))
+    points = rng.normal(centres + 1.2 * np.column_stack([np.cos(angles), np.sin(angles)]), 0.025)
+    found = ransac.fit_many(ransac.Circle(), points, threshold=threshold)
+    assert len(found) == 20
+    assert mislabelled(np.arange(20).repeat(90), found.labels) < 0.02
+
+
+def test_a_laser_scan_has_walls_and_its_furniture_is_none():
+    for seed in range(10):
+        fits = ransac.fit_many(ransac.Line(), laser_scan(seed)).fits
+        assert sorted(round(abs(fit.params[2]), 1) for fit in fits) == [1.5, 2.5, 4.0]
+
+
+def test_a_street_has_a_ground_and_two_walls_and_no_slab():
+    for seed in range(3):
+        points, truth = street(seed, 20_000)
+        found = ransac.fit_many(ransac.Plane(), points)
+        for k in range(3):  # the ground keeps its points, though later planes cut through it
+            assert np.bincount(found.labels[truth == k] + 1)[1:].max() > 0.95 * np.sum(truth == k)
+        assert max(fit.threshold for fit in found.fits) < 0.6
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_constraint_a_least_size_and_a_greatest_count(method):
+    rng, sizes = np.random.default_rng(0), [150, 110, 70, 40]
+    lines = [[0, 1, -3], [1, 0, 2], [0, 1, 4], [0, 1, 0]]
+    points = rng.uniform(-10, 10, (sum(sizes), 2))
+    for point, (*normal, offset) in zip(points, np.repeat(lines, sizes, axis=0), strict=True):
+        point -= (point @ normal + offset + rng.normal(0, 0.03)) * np.array(normal)
+
+    def offsets(**options):
+        found = ransac.fit_many(ransac.Line(), points, threshold=0.1, method=method, **options)
+        assert set(found.labels) <= set(range(-1, len(found)))
+        return [round(fit.params[2]) for fit in found.fits]
+
+    assert offsets(min_size=60) == [-3, 2, 4]
+    assert offsets(max_count=2) == [-3, 2]
+    assert offsets(constraint=lambda line: abs(line[1]) > 0.99) == [-3, 4, 0]
+    with pytest.raises(ValueError, match="max_count must be from 1 to 50"):
+        offsets(max_count=51)

@@ -153,7 +153,7 @@ def consensus(
     problem.solve(listed, work.models)
     size = _sample_size(seen, pool, problem.factor)
     sample, deck = take(arena, (size,), np.int64), take(arena, (deck_size(rows, size),), np.int64)
-    sampler = Uniform(rows, sample, deck, random, len(deck), pool[:0])
+    sampler = Uniform(rows, sample, deck, random, len(deck))
     allowed = min(trials, max(spending[0], 1))
     refiner, stop = Refit(_REFITS, 0.0, True, 0.0), Confident(_CONFIDENCE, allowed, 0, False)
     outcome = search(problem, Parts(sampler, Msac(0.0), Pretest(0, random), refiner, stop), work, 1)

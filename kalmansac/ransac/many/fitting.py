@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Ints, Seed, frozen, seed_of
-from kalmansac.ransac import thresholds
-from kalmansac.ransac.fitting import check_options
+from kalmansac._arrays import Floats, Ints, Seed, frozen, seed_of
+from kalmansac.ransac import repeats, thresholds
+from kalmansac.ransac.constraints import constrained, judged
+from kalmansac.ransac.fitting import check_options, without_repeats
 from kalmansac.ransac.many import linkage
 from kalmansac.ransac.many.hough import hough
 from kalmansac.ransac.many.noise import Noise, Structure
 from kalmansac.ransac.many.pearl import CROSSING, MOST_STRUCTURES, PATCHES, Coherence, Pearl
+from kalmansac.ransac.many.peeling import peel
 from kalmansac.ransac.methods import DEVIATIONS, SOME
-from kalmansac.ransac.models.base import Matching
+from kalmansac.ransac.models.base import Matching, Shape
 from kalmansac.ransac.models.linear import Line
 from kalmansac.ransac.models.round import Circle
+from kalmansac.ransac.sampling import Random
 from kalmansac.ransac.solving import Fit, Wish, choose, fit_task
 from kalmansac.ransac.task import Task, bind
 
@@ -28,7 +32,12 @@ _LIMITS = {"pearl": 1_000_000, "sequential": 1_000_000, "hough": 1_000_000}
 _LIMITS["j-linkage"] = linkage.MOST_ROWS
 _MOST_CUT = 4000  # rows in PEARL's graph
 
-Found = list[tuple[Any, float]]  # params and threshold
+
+class _Found(NamedTuple):
+    params: Any
+    threshold: float
+    rows: Ints  # its inliers
+    distances: Floats  # of those
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,123 +56,166 @@ def fit_many(
     model: Any,
     *data: ArrayLike,
     threshold: float | None = None,
-    method: str = "pearl",
+    method: str | None = None,
+    constraint: Callable[[Any], bool] | None = None,
+    min_size: int = 1,
+    max_count: int = MOST_STRUCTURES,
     rng: Seed = 0,
 ) -> Structures:
-    """Find every structure that is better than chance, up to 50. Arguments are as for `fit`.
+    """Find every structure that is better than chance. Arguments are as for `fit`.
 
-    `method` is "pearl", "sequential", "j-linkage", or for lines and circles "hough". It takes a
-    million rows, or 5,000 for J-linkage.
+    Each has at least `min_size` rows, and there are at most `max_count`, which is up to 50.
+    `method` is "sequential", which is the default for shapes among points; "pearl", the default
+    for all else; "j-linkage"; or for lines and circles "hough". It takes a million rows, or 5,000
+    for J-linkage.
     """
     check_options(threshold, 0.99, 1)
-    if (method := str(method).lower()) not in _LIMITS:
-        raise ValueError(f"method must be one of {list(_LIMITS)}, got {method!r}")
-    if method == "hough" and not isinstance(model, Line | Circle):
-        raise ValueError("the Hough transform finds a Line or a Circle")
-    if data and hasattr(data[0], "__len__") and (rows := len(data[0])) > _LIMITS[method]:  # type: ignore[arg-type]
-        raise ValueError(f"{method} takes at most {_LIMITS[method]:,} rows, got {rows:,}")
+    method = str(method or ("sequential" if isinstance(model, Shape) else "pearl")).lower()
+    _check(model, data, method, min_size, max_count)
     generator = np.random.default_rng(rng)
-    random, wish = np.array([seed_of(generator)], np.uint64), Wish(threshold)
-    task = bind(model, data, random)
+    random, wish = np.array([seed_of(generator)], np.uint64), Wish(threshold, constraint=constraint)
+    if method == "sequential":
+        task = without_repeats(model, data, random, threshold is None)
+    else:
+        task = bind(model, data, random)
     single = choose(None, model, task, wish)
 
     def fit_one(rows: Task) -> Fit:
         return fit_task(rows, single, wish, random, min(rows.rows, 4 * SOME))
 
-    if method == "pearl":
-        return _by_pearl(
-            task, threshold, PATCHES if isinstance(model, Matching) else CROSSING, generator
-        )
-    if method == "sequential":
-        return _by_distance(task, _sequential(task, fit_one))
-    threshold = threshold or fit_one(task).threshold
-    if math.isnan(threshold):
-        return _by_distance(task, [])
-    if method == "hough":
-        models = hough(task, threshold / task.unit, isinstance(model, Circle))
+    allowed, labels = judged(task, constraint) if constraint else task, None
+    if method == "sequential" and isinstance(model, Shape):
+        with constrained(task, constraint) as vetted:
+            found = _first(task, _shapes(model, vetted, threshold, random), min_size, max_count)
+    elif method == "sequential":
+        found = _first(task, _sequential(task, fit_one), min_size, max_count)
+    elif method == "pearl":
+        coherence = PATCHES if isinstance(model, Matching) else CROSSING
+        found, labels = _by_pearl(allowed, threshold, coherence, generator)
+    elif math.isnan(threshold := threshold or fit_one(task).threshold):
+        found = []
     else:
-        models = linkage.j_linkage(task, threshold / task.unit, generator)
-    return _by_distance(task, [(task.export(found), threshold) for found in models])
+        if method == "hough":
+            models = hough(allowed, threshold / task.unit, isinstance(model, Circle))
+        else:
+            models = linkage.j_linkage(allowed, threshold / task.unit, generator)
+        found = [_measured(task, task.export(one), threshold) for one in models]
+    labels = _likeliest(task, found) if labels is None else labels
+    return _result(task, found, labels, min_size, max_count)
 
 
-def _sequential(task: Task, fit_one: Callable[[Task], Fit]) -> Found:
+def _check(model: Any, data: Any, method: str, min_size: int, max_count: int) -> None:
+    if method not in _LIMITS:
+        raise ValueError(f"method must be one of {list(_LIMITS)}, got {method!r}")
+    if method == "hough" and not isinstance(model, Line | Circle):
+        raise ValueError("the Hough transform finds a Line or a Circle")
+    if data and hasattr(data[0], "__len__") and (rows := len(data[0])) > _LIMITS[method]:
+        raise ValueError(f"{method} takes at most {_LIMITS[method]:,} rows, got {rows:,}")
+    if not isinstance(min_size, int | np.integer) or min_size < 1:
+        raise ValueError(f"min_size must be a positive number of rows, got {min_size!r}")
+    if not isinstance(max_count, int | np.integer) or not 1 <= max_count <= MOST_STRUCTURES:
+        raise ValueError(f"max_count must be from 1 to {MOST_STRUCTURES}, got {max_count!r}")
+
+
+def _measured(task: Task, params: Any, threshold: float) -> _Found:
+    distances = task.distances(params)
+    rows = np.flatnonzero(distances <= threshold)
+    return _Found(params, float(threshold), rows, distances[rows])
+
+
+def _first(task: Task, offered: Iterator[_Found], min_size: int, max_count: int) -> list[_Found]:
+    """The first that have enough rows which no earlier one has."""
+    found, free = [], np.ones(task.total, bool)
+    for one in itertools.islice(offered, 2 * MOST_STRUCTURES):
+        if np.count_nonzero(free[one.rows]) >= min_size:
+            found.append(one)
+            free[one.rows] = False
+        if len(found) == max_count:
+            break
+    return found
+
+
+def _shapes(shape: Shape, task: Task, threshold: float | None, random: Random) -> Iterator[_Found]:
+    for model, limit in peel(shape, task, threshold and threshold / task.unit, random):
+        yield _measured(task, task.export(model), threshold or limit * task.unit)
+
+
+def _sequential(task: Task, fit_one: Callable[[Task], Fit]) -> Iterator[_Found]:
     """Fit, remove the inliers, and repeat."""
-    left, found = task, Found()
+    left = task
     # With no test against chance, a user's model would go on to fit the clutter.
     few = task.sample_size + 1 if task.reach else 3 * task.sample_size + task.rows / 25
-    while left.rows > few and len(found) < MOST_STRUCTURES:
-        if (taken := (fit := fit_one(left)).inliers[left.order]).sum() <= few:
-            break
-        found.append((fit.params, fit.threshold))
+    while left.rows > few and (taken := (fit := fit_one(left)).inliers[left.order]).sum() > few:
+        yield _measured(task, fit.params, fit.threshold)
         left = left.subset(np.flatnonzero(~taken))
-    return found
 
 
 def _by_pearl(
     whole: Task, threshold: float | None, coherence: Coherence, rng: np.random.Generator
-) -> Structures:
+) -> tuple[list[_Found], Ints]:
     """On a sample of distinct rows; the rest then go to the structure that explains them best."""
-    chosen = thresholds.distinct_rows(whole)[:_MOST_CUT]
+    chosen = repeats.distinct(whole.columns)[:_MOST_CUT]
     if len(chosen) <= whole.sample_size + 1:
-        return _by_distance(whole, [])
+        return [], np.full(whole.total, -1)
     task = whole.subset(chosen)
     limit = (threshold or math.inf) / task.unit
     least = max(task.resolution, thresholds.grain(task) / 2)
     structures, own, _ = Pearl(Noise(task, limit, least), coherence, rng).solve()
     labels = _spread(Noise(whole, limit, least), structures, own, chosen)
-    found, numbered = Found(), np.full(whole.total, -1)
+    found, numbered = [], np.full(whole.total, -1)
     numbered[whole.order] = labels
     for k, structure in enumerate(structures):
         params = whole.export(structure.model)
-        found.append(
-            (
-                params,
-                threshold or whole.distances(params)[numbered == k].max(initial=least * task.unit),
-            )
-        )
+        widest = threshold or whole.distances(params)[numbered == k].max(initial=least * task.unit)
+        found.append(_measured(whole, params, widest))
     if threshold:  # what a user calls near enough is no outlier
-        nearest = _nearest(whole, found)
-        numbered = np.where((numbered < 0) | (nearest < 0), nearest, numbered)
-    return _result(whole, found, numbered)
+        likeliest = _likeliest(whole, found)
+        numbered = np.where((numbered < 0) | (likeliest < 0), likeliest, numbered)
+    return found, numbered
 
 
 def _spread(noise: Noise, structures: list[Structure], own: Ints, chosen: Ints) -> Ints:
     """Labels for all rows, given those of the `chosen`. The structures are refitted to them."""
-    task, keys = noise.task, thresholds.row_keys(noise.task)
+    task = noise.task
     shares = np.log(np.bincount(own + 1, minlength=len(structures) + 1) + 1)
     least, labels = np.full(task.rows, -shares[0]), np.full(task.rows, -1)
     for k, (model, variance, _) in enumerate(structures):
         costs = noise.costs(np.fmin(task.errors(model), 1e30), variance) - shares[k + 1]
         least, labels = np.minimum(costs, least), np.where(costs < least, k, labels)
-    order = np.argsort(keys[chosen])
-    twins = order[np.searchsorted(keys[chosen], keys, sorter=order).clip(max=len(order) - 1)]
-    labels = np.where(keys[chosen][twins] == keys, own[twins], labels)
+    labels[chosen] = own
+    labels = labels[repeats.firsts(task.columns, task.rows)[0]]
     structures[:] = [noise.refit(s, labels == k) for k, s in enumerate(structures)]
     return labels
 
 
-def _nearest(task: Task, found: Found) -> Ints:
-    """For each row of the data, the structure within whose threshold it is likeliest; or -1."""
+def _likeliest(task: Task, found: list[_Found]) -> Ints:
+    """For each row of the data, the likeliest structure of which it is an inlier; or -1.
+
+    A large one is likelier, so it keeps its rows where a small one cuts through it.
+    """
     least, labels = np.full(task.total, np.inf), np.full(task.total, -1)
-    for k, (params, threshold) in enumerate(found):
-        ratios = np.fmin(task.distances(params) / threshold, 2.0)
-        costs = (DEVIATIONS[task.dims] * ratios) ** 2 / 2 + task.dims * math.log(threshold)
-        nearer = (ratios <= 1) & (costs < least)
-        least[nearer], labels[nearer] = costs[nearer], k
+    for k, (_, threshold, rows, distances) in enumerate(found):
+        density = math.log(len(rows) + 1) - task.dims * math.log(threshold)
+        costs = (DEVIATIONS[task.dims] / threshold * distances) ** 2 / 2 - density
+        likelier = costs < least[rows]
+        least[rows[likelier]], labels[rows[likelier]] = costs[likelier], k
     return labels
 
 
-def _by_distance(task: Task, found: Found) -> Structures:
-    return _result(task, found, _nearest(task, found))
-
-
-def _result(task: Task, found: Found, labels: Ints) -> Structures:
+def _result(
+    task: Task, found: list[_Found], labels: Ints, min_size: int, max_count: int
+) -> Structures:
     sizes = np.bincount(labels + 1, minlength=len(found) + 1)[1:]
-    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    fits, numbers = [], np.full(len(found) + 1, -1)
-    for number, k in enumerate(order):
-        params, threshold = found[k]
-        inliers = frozen(task.distances(params) <= threshold)
-        fits.append(Fit(params, inliers, float(threshold), 0, "found"))
-        numbers[k] = number
-    return Structures(tuple(fits), frozen(numbers[labels]))
+    order = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes >= min_size), max_count)]
+    numbers = np.full(len(found) + 1, -1)
+    numbers[order] = np.arange(len(order))
+    kept, numbered = [found[k] for k in order], numbers[labels]
+    if sizes[order].sum() < sizes.sum():  # the rows of the others may suit those that are left
+        numbered = np.where((numbered < 0) & (labels >= 0), _likeliest(task, kept), numbered)
+        return _result(task, kept, numbered, min_size, max_count)
+    fits = []
+    for params, threshold, rows, _ in kept:
+        inliers = np.zeros(task.total, bool)
+        inliers[rows] = True
+        fits.append(Fit(params, frozen(inliers), threshold, 0, "found"))
+    return Structures(tuple(fits), frozen(numbered))

@@ -38,10 +38,11 @@ class Harvest:
         """Refine a model that may be this far off, and keep it if it beats chance."""
         task, model, threshold = self._task, model.copy(), self._threshold
         for limit in np.geomspace(max(roughness, threshold), threshold, 4):
-            inliers = task.refine(model, Msac(limit**2), Refit(8, 0.0, task.exact)).inliers
+            cost, _, inliers = task.refine(model, Msac(limit**2), Refit(8, 0.0, task.exact))
         # Among all the rows, so that the fringe of an earlier structure is no surprise.
         judged = replace(task, reach=task.reach or 50 * threshold)
-        kept = inliers > task.sample_size + 1 and stands_out(judged, model, threshold)
+        kept = cost < np.inf and inliers > task.sample_size + 1
+        kept = kept and stands_out(judged, model, threshold)
         if kept:
             self.free &= ~(task.errors(model) <= threshold**2)
             self.models.append(model)

@@ -9,10 +9,11 @@ import numpy as np
 from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
-from kalmansac._rotations import Vector, dot
+from kalmansac._rotations import Vector, cross, dot
 
 #: Rows that span less than this share of their own scatter determine nothing.
 FLAT = 1e-13
+_SINGULAR = 1e-9  # a pivot, in a frame where points are about one apart
 
 
 @kernel
@@ -23,11 +24,6 @@ def mix(a: Vector, p: float, b: Vector, q: float) -> Vector:
 @kernel
 def unit(a: Vector) -> Vector:
     return mix(a, 1 / math.sqrt(dot(a, a)), a, 0.0)
-
-
-@kernel
-def three(values: Floats, first: int) -> Vector:
-    return values[first], values[first + 1], values[first + 2]
 
 
 @kernel
@@ -157,12 +153,45 @@ def rotation(w: float, v: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @kernel
-def cubic_roots(a: float, b: float, c: float) -> tuple[int, Vector]:
-    """How many real roots x^3 + a x^2 + b x + c has, and those in rising order."""
-    q, r = (a * a - 3 * b) / 9, (2 * a**3 - 9 * a * b + 27 * c) / 54
-    if r * r < q**3:
-        angle, size = math.acos(r / math.sqrt(q**3)) / 3, -2 * math.sqrt(q)
-        along, across = size * math.cos(angle), size * math.sin(angle) * math.sqrt(0.75)
-        return 3, (along - a / 3, across - along / 2 - a / 3, -across - along / 2 - a / 3)
-    big = -math.copysign((abs(r) + math.sqrt(r * r - q**3)) ** (1 / 3), r)
-    return 1, (big + (q / big if big else 0.0) - a / 3, 0.0, 0.0)
+def across(axis: Vector) -> tuple[Vector, Vector]:
+    """Two unit vectors at right angles to a third, and to each other."""
+    first = unit(cross(axis, (1.0, 0.0, 0.0) if abs(axis[0]) < 0.7 else (0.0, 1.0, 0.0)))
+    return first, cross(axis, first)
+
+
+@kernel
+def normal_to(a: Vector, b: Vector, c: Vector) -> Vector:
+    """The direction at right angles to three vectors that lie in a plane."""
+    best = cross(a, b)
+    for other in cross(b, c), cross(c, a):
+        best = other if dot(other, other) > dot(best, best) else best
+    return best
+
+
+@kernel
+def null_space(arena: Arena, design: Floats, null: Floats) -> bool:
+    """By elimination, with each row's largest entry as its pivot; false if the rank is short."""
+    used, pivots = 0, take(arena, (len(design),), np.int64)
+    for m in range(len(design)):
+        pivot, largest = 0, 0.0
+        for j in range(9):
+            if abs(design[m, j]) > largest:
+                pivot, largest = j, abs(design[m, j])
+        if not largest > _SINGULAR:
+            return False
+        pivots[m], used, inverse = pivot, used | 1 << pivot, 1 / design[m, pivot]
+        for j in range(9):
+            design[m, j] *= inverse
+        for k in range(len(design)):
+            factor = design[k, pivot] if k != m else 0.0
+            for j in range(9):
+                design[k, j] -= factor * design[m, j]
+    found = 0
+    for free in range(9):
+        if found < len(null) and not used >> free & 1:
+            for j in range(9):
+                null[found, j] = j == free
+            for m in range(len(design)):
+                null[found, pivots[m]] = -design[m, free]
+            found += 1
+    return True

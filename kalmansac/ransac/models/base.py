@@ -14,9 +14,7 @@ from kalmansac._arrays import Floats, floats
 from kalmansac.ransac.models import compiled
 from kalmansac.ransac.models.frames import Frame
 
-__all__ = ["BuiltIn", "Frame", "Matching"]
-
-_NO_ARENA = Arena(np.zeros(0), np.zeros(1, np.int64))
+__all__ = ["BuiltIn", "Frame", "Matching", "Shape"]
 
 
 class BuiltIn(ABC):
@@ -25,25 +23,40 @@ class BuiltIn(ABC):
     #: The name of each array of data, and the lengths that its rows may have.
     arrays: ClassVar[tuple[tuple[str, Sequence[int]], ...]]
     shared_unit: ClassVar[bool] = False  #: whether all arrays must be scaled alike
-    raw_last: ClassVar[bool] = False  #: whether the last is neither centred nor scaled
+    scaled: ClassVar[int] = 2  #: how many arrays are centred and scaled, at most
     leverage: ClassVar[bool] = False  #: whether a few rows with remote inputs can carry a fit
     exact: ClassVar[bool] = False  #: whether a refit is in closed form, and not a step
+    #: How many thresholds away rows still pull. A wide band about a shape would fill with clutter.
+    widening: ClassVar[float] = 1.25
 
     @abstractmethod
     def problem(self, columns: Floats, arena: Arena) -> Any:
-        """For the search. `columns` is all the arrays side by side, transposed."""
+        """For the search. `columns` is all the arrays side by side, transposed.
+
+        It also has `reach_in(spread)`, as in `scale.Chance`, and `publish(model, frame)`, which
+        gives the model for data that is neither centred nor scaled.
+        """
 
     @abstractmethod
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         """The rows in a sample, the length of the search's model, and the most solutions."""
 
-    @abstractmethod
-    def reach(self, frame: Frame, columns: Floats) -> float:
-        """Within the frame, as in `scale.Chance`."""
+    def units(self, widths: tuple[int, ...]) -> tuple[int, int]:
+        """The `split` and `raw` of `frames.prepare`."""
+        raw = sum(widths[: self.scaled])
+        return raw if self.shared_unit else min(widths[0], raw), raw
 
-    @abstractmethod
-    def export(self, model: Floats, frame: Frame) -> Floats:
+    def sides(self, widths: tuple[int, ...]) -> int:
+        """The column at which a row's second point begins; past the last if it has only one."""
+        return sum(widths)
+
+    def export(self, problem: Any, model: Floats, frame: Frame) -> Floats:
         """The search's model as the user's `params`."""
+        return self.params(problem.publish(model, frame))
+
+    def params(self, vector: Floats) -> Floats:
+        """The inverse of `vector`."""
+        return vector
 
     def residual_dims(self, widths: tuple[int, ...]) -> int:
         return 1
@@ -62,7 +75,9 @@ class BuiltIn(ABC):
 
     def distances(self, params: Floats, table: Floats) -> Floats:
         errors = np.empty(len(table))
-        problem = self.problem(table.T.copy(), _NO_ARENA)
+        problem = self.problem(
+            np.ascontiguousarray(table.T), Arena(np.empty(16), np.empty(1, np.int64))
+        )
         compiled.measure(problem, self.vector(params), 0, errors)
         return np.sqrt(errors, out=errors)
 
@@ -95,12 +110,22 @@ class BuiltIn(ABC):
 class Matching(BuiltIn):
     """A model that predicts a point of the second array from one of the first."""
 
+    widening = 3.0  # real matches have long tails, which say much about the model
+
     def residual_dims(self, widths: tuple[int, ...]) -> int:
         return widths[1]
 
-    def reach(self, frame: Frame, columns: Floats) -> float:
-        spread = frame.spread[len(columns) - len(columns) // 2 :]
-        return 1.4 * float(np.maximum(spread, spread.max() / 10).prod()) ** (1 / len(spread))
+    def sides(self, widths: tuple[int, ...]) -> int:
+        return widths[0]
+
+    def params(self, vector: Floats) -> Floats:
+        return vector.reshape(4 if len(vector) == 16 else 3, -1)
+
+
+class Shape(BuiltIn):
+    """A curve or a surface through points."""
+
+    shared_unit = True
 
 
 def _is_ready(array: Any) -> bool:

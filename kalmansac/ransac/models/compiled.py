@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import uncounted_entry
+from kalmansac.ransac import tails
 from kalmansac.ransac.protocols import Parts, Score, Workspace
 from kalmansac.ransac.refinement import Refit
+from kalmansac.ransac.scoring import Tukey
 from kalmansac.ransac.search import search_and_finish
 
 
@@ -20,6 +22,11 @@ def run(
         problem, parts, work, score, finish
     )
     return cost, bound, inliers, trials, solved, reason.value
+
+
+@uncounted_entry
+def narrow(problem: Any, work: Workspace, score: Tukey, dims: int, size: int) -> None:
+    tails.narrow(problem, work, score, dims, size)
 
 
 @uncounted_entry

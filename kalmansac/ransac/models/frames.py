@@ -22,26 +22,43 @@ class Frame(NamedTuple):
     unit: Floats  # powers of two, which lose no precision
     spread: Floats  # within the frame: the deviation, without wild values
 
-    def into(self, columns: slice) -> Floats:
-        """The homogeneous matrix that takes points of these columns into the frame."""
-        inverse = 1 / self.unit[columns]
-        return _homogeneous(inverse, -self.origin[columns] * inverse)
 
-    def out_of(self, columns: slice) -> Floats:
-        return _homogeneous(self.unit[columns], self.origin[columns])
+@kernel
+def take_in(matrix: Floats, frame: Frame, first: int) -> None:
+    """Make a homogeneous map take the data's own points, of the columns from `first` on."""
+    last = matrix.shape[1] - 1
+    for j in range(len(matrix)):
+        for k in range(last):
+            matrix[j, k] /= frame.unit[first + k]
+            matrix[j, last] -= matrix[j, k] * frame.origin[first + k]
 
 
-def _homogeneous(scales: Floats, shift: Floats) -> Floats:
-    matrix = np.eye(len(shift) + 1) * scales[0]
-    matrix[:-1, -1], matrix[-1, -1] = shift, 1.0
-    return matrix
+@kernel
+def give_out(matrix: Floats, frame: Frame, first: int) -> None:
+    """Likewise for the points that it gives."""
+    last = len(matrix) - 1
+    for j in range(last):
+        for k in range(matrix.shape[1]):
+            matrix[j, k] *= frame.unit[first + j]
+            matrix[j, k] += frame.origin[first + j] * matrix[last, k]
+
+
+@kernel
+def even_reach(spread: Floats) -> float:
+    """As in `scale.Chance`, for a residual that is a vector among points of this spread."""
+    widest, volume = 0.0, 1.0
+    for deviation in spread:
+        widest = max(widest, deviation)
+    for deviation in spread:
+        volume *= max(deviation, widest / 10)
+    return 1.4 * volume ** (1 / len(spread))
 
 
 @entry
 def prepare(
-    table: Floats, split: int, raw: int, mixed: int, random: Random
-) -> tuple[Floats, Ints, Floats, Floats, Floats]:
-    """The columns, the table's row for each of theirs, and their `Frame`.
+    table: Floats, split: int, raw: int, mixed: int, random: Random, columns: Floats
+) -> tuple[Ints, Floats, Floats, Floats]:
+    """Fill the start of each column; return the table's row for each place, and their `Frame`.
 
     Columns before `split` share one unit, and the rest another; from `raw` on they are left alone.
     The first `mixed` rows are a random sample.
@@ -56,7 +73,6 @@ def prepare(
     for m in range(min(mixed, count)):
         pick = m + random_below(random, count - m)
         order[m], order[pick] = order[pick], order[m]
-    columns = np.empty((width, count))
     for j in range(width):
         column = columns[j]
         for m in range(count):
@@ -65,10 +81,10 @@ def prepare(
     for first, last in (0, split), (split, raw):
         size = 0.0
         for j in range(first, last if count else 0):
-            origin[j] = _median(columns[j, :_FEW], 0.0, False)
-            size = max(size, _median(columns[j, :_FEW], origin[j], True))
+            origin[j] = _median(columns[j, : min(count, _FEW)], 0.0, False)
+            size = max(size, _median(columns[j, : min(count, _FEW)], origin[j], True))
         for j in range(first, last if size == 0.0 else 0):  # most rows are one point
-            for value in columns[j]:
+            for value in columns[j, :count]:
                 size = max(size, abs(value - origin[j]))
         for j in range(first, last):
             unit[j] = math.ldexp(1.0, math.frexp(size)[1])
@@ -76,8 +92,8 @@ def prepare(
         column, centre, inverse = columns[j], origin[j], 1 / unit[j]
         for m in range(count):
             column[m] = (column[m] - centre) * inverse
-        spread[j] = _deviation(column[:_SOME], _ABSURD if j < raw else 1e8)
-    return columns, order[:count], origin, unit, spread
+        spread[j] = _deviation(column[: min(count, _SOME)], _ABSURD if j < raw else 1e8)
+    return order[:count], origin, unit, spread
 
 
 @kernel

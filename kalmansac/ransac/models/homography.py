@@ -9,10 +9,11 @@ import numpy as np
 
 from kalmansac._arena import Arena, rewind, zeros
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import kernel, methods
-from kalmansac._rotations import Vector, cross, dot
-from kalmansac.ransac.models.algebra import gram, normalise, regress, three
+from kalmansac._jit import inlined, methods
+from kalmansac._rotations import Vector, cross, dot, vector
+from kalmansac.ransac.models.algebra import gram, normalise, regress
 from kalmansac.ransac.models.base import Frame, Matching
+from kalmansac.ransac.models.frames import even_reach, give_out, take_in
 from kalmansac.ransac.protocols import DEGENERATE
 
 # In a frame where points are about one apart, smaller areas are a line.
@@ -30,10 +31,6 @@ class Homography(Matching):
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return 4, 9, 1
 
-    def export(self, model: Floats, frame: Frame) -> Floats:
-        H = frame.out_of(slice(2, 4)) @ model.reshape(3, 3) @ frame.into(slice(2))
-        return H / (H[2, 2] if abs(H[2, 2]) > 1e-12 * abs(model[8]) else np.linalg.norm(H))
-
 
 @methods
 class _Projective(NamedTuple):
@@ -46,16 +43,17 @@ class _Projective(NamedTuple):
         _, dst_shares, dst_area = _basis(self.columns, 2, rows)
         if min(abs(src_area), abs(dst_area)) < _THIN:
             return DEGENERATE
-        for j in range(9):
-            models[0, j] = 0.0
+        ahead = 0
         for m in range(3):
             if min(abs(src_shares[m]), abs(dst_shares[m])) < _THIN:
                 return DEGENERATE
+            ahead += dst_shares[m] * src_shares[m] * src_area * dst_area > 0.0
+        if ahead < 3:  # the plane would be before a camera at one point, and behind it at another
+            return 0
+        for j in range(9):
+            models[0, j] = 0.0
+        for m in range(3):
             gain = dst_shares[m] / src_shares[m]
-            if gain * src_area * dst_area < 0.0:
-                return (
-                    0  # the plane would be in front of a camera at one point, and behind at another
-                )
             target = _point(self.columns, 2, rows[m])
             for j in range(3):
                 for k in range(3):
@@ -70,9 +68,9 @@ class _Projective(NamedTuple):
         for m in range(count):
             point = _point(self.columns, 0, rows[m])
             root = math.sqrt(weights[m]) if len(weights) else 1.0
-            inverse = 1 / dot(three(model, 6), point)
+            inverse = 1 / dot(vector(model, 6), point)
             for a in range(2):
-                mapped, line = dot(three(model, 3 * a), point) * inverse, 2 * m + a
+                mapped, line = dot(vector(model, 3 * a), point) * inverse, 2 * m + a
                 lines[9, line] = root * (self.columns[2 + a, rows[m]] - mapped)
                 for k in range(3):
                     lines[3 * a + k, line] = root * inverse * point[k]
@@ -84,12 +82,14 @@ class _Projective(NamedTuple):
         for j in range(9):
             out[j] = model[j] + normal[j, 9]
         sound = rank == 9 and normalise(out)
-        return int(sound and abs(dot(three(out, 0), cross(three(out, 3), three(out, 6)))) > _THIN)
+        return int(
+            sound and abs(dot(vector(out, 0), cross(vector(out, 3), vector(out, 6)))) > _THIN
+        )
 
     def measure(self, model: Floats, first: int, errors: Floats) -> float:
         x, y = self.columns[0, first:], self.columns[1, first:]
         u, v = self.columns[2, first:], self.columns[3, first:]
-        across, down, depth = three(model, 0), three(model, 3), three(model, 6)
+        across, down, depth = vector(model, 0), vector(model, 3), vector(model, 6)
         for i in range(len(errors)):
             point = (x[i], y[i], 1.0)
             w = dot(depth, point)
@@ -98,13 +98,28 @@ class _Projective(NamedTuple):
             ) / (w * w)
         return 0.0
 
+    def reach_in(self, spread: Floats) -> float:
+        return even_reach(spread[2:])
 
-@kernel
+    def publish(self, model: Floats, frame: Frame) -> Floats:
+        out = model.copy()
+        take_in(out.reshape(3, 3), frame, 0)
+        give_out(out.reshape(3, 3), frame, 2)
+        corner = out[8]
+        if not abs(corner) > 1e-12 * abs(model[8]):
+            normalise(out)
+            return out
+        for j in range(9):
+            out[j] /= corner
+        return out
+
+
+@inlined
 def _point(columns: Floats, first: int, i: int) -> Vector:
     return columns[first, i], columns[first + 1, i], 1.0
 
 
-@kernel
+@inlined
 def _basis(columns: Floats, first: int, rows: Ints) -> tuple[tuple[Vector, ...], Vector, float]:
     """The duals of three points, the fourth's share of each, and their area."""
     a, b = _point(columns, first, rows[0]), _point(columns, first, rows[1])

@@ -9,49 +9,24 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from kalmansac._arena import Arena, rewind, take
-from kalmansac._arrays import Floats, Ints, Mask
-from kalmansac._jit import entry, kernel, methods
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import kernel, methods
 from kalmansac.ransac.models.algebra import FLAT, diagonalise, moments, normalise, regress
-from kalmansac.ransac.models.base import BuiltIn, Frame
+from kalmansac.ransac.models.base import BuiltIn, Frame, Shape
 from kalmansac.ransac.protocols import DEGENERATE
 
 _NO_RANK = np.zeros(1, np.int64)
-_MOST_SCANNED = 10_000  # rows, for those that complete a sample
+_BLOCK = 64  # rows, scanned at once for one that completes a sample
 
 
-class _Hyperplane(BuiltIn):
-    shared_unit = exact = True
+class _Hyperplane(Shape):
+    exact = True
 
     def problem(self, columns: Floats, arena: Arena) -> Flat:
         return Flat(columns, arena, True, _NO_RANK)
 
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return widths[0], widths[0] + 1, 1
-
-    def reach(self, frame: Frame, columns: Floats) -> float:
-        return hyperplane_reach(frame.spread)
-
-    def export(self, model: Floats, frame: Frame) -> Floats:
-        return hyperplane_params(model, frame.origin, frame.unit[0])
-
-
-@entry
-def hyperplane_reach(spread: Floats) -> float:
-    """For even or Gaussian noise alike. In 3-D the middle one, since any plane can hold a rod."""
-    low, high = min(spread[0], spread[1]), max(spread[0], spread[1])
-    return 1.2 * (high if len(spread) == 2 else max(low, min(high, spread[2])))
-
-
-@entry
-def hyperplane_params(model: Floats, origin: Floats, unit: float) -> Floats:
-    """With the normal's largest component positive."""
-    params, largest, offset = np.empty(len(model)), 0.0, model[-1] * unit
-    for j in range(len(origin)):
-        largest = model[j] if abs(model[j]) > abs(largest) else largest
-        offset -= model[j] * origin[j]
-    for j in range(len(model)):
-        params[j] = math.copysign(1.0, largest) * (model[j] if j < len(origin) else offset) + 0.0
-    return params
 
 
 class Line(_Hyperplane):
@@ -64,17 +39,6 @@ class Plane(_Hyperplane):
     """A plane through 3-D points. `params` is the unit normal, then the offset."""
 
     arrays = (("points", (3,)),)
-
-    def spins(self, params: Floats, points: Floats, inliers: Mask, threshold: float) -> bool:
-        """Whether the inliers lie so near a line that any plane through it would hold them."""
-        for rows in slice(256), slice(None):  # a few usually settle it
-            if len(own := points[rows][inliers[rows]]) > 3:
-                own = own - own.mean(axis=0)
-                own /= (size := np.abs(own).max() or 1.0)
-                along = np.linalg.eigh(own.T @ own)[1][:, -1]
-                if np.ptp(own @ np.cross(along, params[:3])) > 2 * threshold / size + 1e-6:
-                    return False
-        return len(own) > 3
 
 
 class Regression(BuiltIn):
@@ -92,12 +56,9 @@ class Regression(BuiltIn):
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return widths[0] + 1, widths[0] + 2, 1
 
-    def reach(self, frame: Frame, columns: Floats) -> float:
-        return math.sqrt(3) * float(frame.spread[-1])
-
-    def export(self, model: Floats, frame: Frame) -> Floats:
-        weights = model[:-1] * frame.unit[-1] / frame.unit
-        return np.append(weights[:-1], model[-1] * frame.unit[-1] - weights @ frame.origin)
+    def params(self, vector: Floats) -> Floats:
+        vector[-2] = vector[-1]
+        return vector[:-1]
 
     def vector(self, params: Floats) -> Floats:
         return np.concatenate([params[:-1], [-1.0], params[-1:]])
@@ -121,7 +82,7 @@ class Polynomial(Regression):
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return super().sizes((self.degree, 1))
 
-    def export(self, model: Floats, frame: Frame) -> Floats:
+    def export(self, problem: Any, model: Floats, frame: Frame) -> Floats:
         local = polynomial.Polynomial([model[-1], *model[-3::-1]]) * frame.unit[1] + frame.origin[1]
         raw = local(polynomial.Polynomial([-frame.origin[0], 1]) / frame.unit[0]).coef
         return np.pad(raw, (0, self.degree + 1 - len(raw)))[::-1].copy()
@@ -181,29 +142,83 @@ class Flat(NamedTuple):
             errors[i] = (errors[i] + weight * column[i]) ** 2
         return 0.0
 
+    def reach_in(self, spread: Floats) -> float:
+        """For even or Gaussian noise alike. In 3-D the middle one, as any plane can hold a rod."""
+        if not self.orthogonal:
+            return math.sqrt(3) * spread[-1]
+        low, high = min(spread[0], spread[1]), max(spread[0], spread[1])
+        return 1.2 * (high if len(spread) == 2 else max(low, min(high, spread[2])))
+
+    def publish(self, model: Floats, frame: Frame) -> Floats:
+        """With a normal's largest component positive."""
+        out, largest = np.empty(len(model)), 0.0
+        out[-1] = model[-1] * frame.unit[-1]
+        for j in range(len(frame.unit)):
+            out[j] = model[j] * frame.unit[-1] / frame.unit[j]
+            out[-1] -= out[j] * frame.origin[j]
+            largest = out[j] if abs(out[j]) > abs(largest) else largest
+        for j in range(len(out)):
+            out[j] = (-out[j] if self.orthogonal and largest < 0.0 else out[j]) + 0.0
+        return out
+
 
 @kernel
 def _complete(problem: Flat, sample: Ints) -> None:
     """Replace the rows that add no direction to the inputs, as few samples cover every dummy."""
-    (inputs, rows), columns = (len(sample) - 1, problem.columns.shape[1]), problem.columns
+    inputs, columns, start, found = len(sample) - 1, problem.columns, sample[-1], 0
     rewind(problem.arena, 0)
-    basis, found, start = take(problem.arena, (inputs, inputs), np.float64), 0, sample[-1]
-    for turn in range(inputs + min(rows, _MOST_SCANNED)):
-        row, way = sample[turn + 1] if turn < inputs else (start + turn) % rows, basis[found]
-        size = left = 0.0
+    basis = take(problem.arena, (inputs, inputs), np.float64)
+    leans = take(problem.arena, (_BLOCK,), np.float64)
+    for turn in range(2 * inputs):
+        row, way = sample[turn + 1] if turn < inputs else -1, basis[found]
+        if row < 0:
+            for j in range(inputs):
+                way[j] = math.sqrt(j + math.pi)  # no data is square to that by design
+            if _set_square(basis[:found], way):
+                row = _leaning(columns, way, sample[0], start, leans)
+        if row < 0:
+            break
         for j in range(inputs):
             way[j] = columns[j, row] - columns[j, sample[0]]
-            size += way[j] ** 2
-        for earlier in basis[:found]:
-            along = 0.0
-            for j in range(inputs):
-                along += way[j] * earlier[j]
-            for j in range(inputs):
-                way[j] -= along * earlier[j]
-        for j in range(inputs):
-            left += way[j] ** 2
-        if left > 1e-18 * size and normalise(way):
+        if _set_square(basis[:found], way):
             sample[found + 1], found = row, found + 1
         if found == problem.rank[0]:
             return
     problem.rank[0] = found
+
+
+@kernel
+def _set_square(basis: Floats, way: Floats) -> bool:
+    """Keep the direction that is at right angles to the basis; false if there is none."""
+    size = left = 0.0
+    for j in range(len(way)):
+        size += way[j] ** 2
+    for k in range(len(basis)):
+        along = 0.0
+        for j in range(len(way)):
+            along += way[j] * basis[k, j]
+        for j in range(len(way)):
+            way[j] -= along * basis[k, j]
+    for j in range(len(way)):
+        left += way[j] ** 2
+    return left > 1e-18 * size and normalise(way)
+
+
+@kernel
+def _leaning(columns: Floats, way: Floats, base: int, start: int, leans: Floats) -> int:
+    """The next row from `start` that differs from `base` along this way; -1 if none does."""
+    rows, seen = columns.shape[1], 0
+    while seen < rows:
+        first = (start + seen) % rows
+        count = min(len(leans), rows - first)
+        for i in range(count):
+            leans[i] = 0.0
+        for j in range(len(way)):
+            column, weight, origin = columns[j, first:], way[j], columns[j, base]
+            for i in range(count if abs(weight) > 1e-12 else 0):
+                leans[i] += weight * (column[i] - origin)
+        for i in range(count):
+            if abs(leans[i]) > 1e-8:
+                return first + i
+        seen += count
+    return -1

@@ -11,21 +11,28 @@ from numpy.typing import ArrayLike
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, finite, shaped
 from kalmansac._jit import kernel, methods
-from kalmansac._rotations import Vector, cross, dot
+from kalmansac._rotations import Vector, cross, dot, times, vector
 from kalmansac.ransac.models.algebra import (
     FLAT,
-    cubic_roots,
     gram,
     mix,
     regress,
     rotation,
-    three,
     unit,
 )
 from kalmansac.ransac.models.base import Frame, Matching
+from kalmansac.ransac.models.frames import even_reach, take_in
+from kalmansac.ransac.models.roots import real_roots
 from kalmansac.ransac.protocols import DEGENERATE
 
 Triple = tuple[Vector, Vector, Vector]
+
+
+def camera(name: str, K: ArrayLike) -> Floats:
+    K = shaped(name, finite(name, K), (3, 3))
+    if np.tril(K, -1).any() or not K.diagonal().all():
+        raise ValueError(f"{name} must be upper triangular with no zero on its diagonal, got {K}")
+    return K / K[2, 2]
 
 
 class Pose(Matching):
@@ -35,22 +42,16 @@ class Pose(Matching):
     """
 
     arrays = (("world", (3,)), ("pixels", (2,)))
-    raw_last = True
+    scaled = 1
 
     def __init__(self, K: ArrayLike) -> None:
-        K = shaped("K", finite("K", K), (3, 3))
-        if np.tril(K, -1).any() or not K.diagonal().all():
-            raise ValueError(f"K must be upper triangular with no zero on its diagonal, got {K}")
-        self.K = K / K[2, 2]
+        self.K = camera("K", K)
 
     def problem(self, columns: Floats, arena: Arena) -> _Resection:
         return _Resection(columns, arena, self.K.ravel())
 
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return 3, 12, 4
-
-    def export(self, model: Floats, frame: Frame) -> Floats:
-        return model.reshape(3, 4) @ frame.into(slice(3)) * frame.unit[0]
 
     def __repr__(self) -> str:
         return f"Pose({self.K.tolist()})"
@@ -77,7 +78,7 @@ class _Resection(NamedTuple):
         quartic, roots = zeros(self.arena, (5,), np.float64), take(self.arena, (4,), np.float64)
         _grunert(cosines, opposite, beside, quartic)
         found = 0
-        for v in roots[: _positive_roots(quartic, roots)]:
+        for v in roots[: real_roots(self.arena, quartic, 0.0, roots)]:
             span = 1 + v * v - 2 * v * cosines[1]
             half = math.sqrt(max(cosines[2] ** 2 - 1 + beside * span, 0.0))
             least, u = math.inf, 0.0
@@ -86,7 +87,7 @@ class _Resection(NamedTuple):
                 least, u = (miss, option) if miss < least else (least, u)
             if u > 0.0 and span > 0.0:
                 s = math.sqrt(base / span)
-                seen = (_scaled(rays[0], s), _scaled(rays[1], u * s), _scaled(rays[2], v * s))
+                seen = (times(rays[0], s), times(rays[1], u * s), times(rays[2], v * s))
                 _align(world, seen, models[found])
                 found += 1
         return found
@@ -100,15 +101,15 @@ class _Resection(NamedTuple):
             landmark = _landmark(self.columns, rows[m])
             root = math.sqrt(weights[m]) if len(weights) else 1.0
             turned = (
-                dot(three(model, 0), landmark),
-                dot(three(model, 4), landmark),
-                dot(three(model, 8), landmark),
+                dot(vector(model, 0), landmark),
+                dot(vector(model, 4), landmark),
+                dot(vector(model, 8), landmark),
             )
             seen = mix(turned, 1.0, shift, 1.0)
             for a in range(2):
-                pixel, line = dot(three(self.K, 3 * a), seen) / seen[2], 2 * m + a
+                pixel, line = dot(vector(self.K, 3 * a), seen) / seen[2], 2 * m + a
                 slope = mix(
-                    three(self.K, 3 * a), root / seen[2], (0.0, 0.0, 1.0), -root * pixel / seen[2]
+                    vector(self.K, 3 * a), root / seen[2], (0.0, 0.0, 1.0), -root * pixel / seen[2]
                 )
                 lines[0, line], lines[1, line], lines[2, line] = cross(turned, slope)
                 lines[3, line], lines[4, line], lines[5, line] = slope
@@ -125,10 +126,10 @@ class _Resection(NamedTuple):
     def measure(self, model: Floats, first: int, errors: Floats) -> float:
         x, y, z = self.columns[0, first:], self.columns[1, first:], self.columns[2, first:]
         u, v = self.columns[3, first:], self.columns[4, first:]
-        right, down, ahead = three(model, 0), three(model, 4), three(model, 8)
+        right, down, ahead = vector(model, 0), vector(model, 4), vector(model, 8)
         shift = (model[3], model[7], model[11])
-        first_row = three(self.K, 0)
-        second_row = three(self.K, 3)
+        first_row = vector(self.K, 0)
+        second_row = vector(self.K, 3)
         for i in range(len(errors)):
             point = (x[i], y[i], z[i])
             seen = mix((dot(right, point), dot(down, point), dot(ahead, point)), 1.0, shift, 1.0)
@@ -138,15 +139,20 @@ class _Resection(NamedTuple):
             errors[i] = error if seen[2] > 0.0 else math.inf
         return 0.0
 
+    def reach_in(self, spread: Floats) -> float:
+        return even_reach(spread[3:])
+
+    def publish(self, model: Floats, frame: Frame) -> Floats:
+        out = model.copy()
+        take_in(out.reshape(3, 4), frame, 0)
+        for j in range(12):
+            out[j] *= frame.unit[0]
+        return out
+
 
 @kernel
 def _landmark(columns: Floats, i: int) -> Vector:
     return columns[0, i], columns[1, i], columns[2, i]
-
-
-@kernel
-def _scaled(a: Vector, factor: float) -> Vector:
-    return mix(a, factor, a, 0.0)
 
 
 @kernel
@@ -166,35 +172,6 @@ def _grunert(cosines: Vector, opposite: float, beside: float, quartic: Floats) -
     for j in range(3):
         for k in range(3):
             quartic[j + k] += N[j] * first[k] + squared[j] * second[k]
-
-
-@kernel
-def _positive_roots(quartic: Floats, roots: Floats) -> int:
-    """By bisection between its turning points, which no rounding can mislead."""
-    top = quartic[4] or 1e-300
-    turns, places = cubic_roots(
-        0.75 * quartic[3] / top, 0.5 * quartic[2] / top, 0.25 * quartic[1] / top
-    )
-    found, start = 0, 0.0
-    for turn in range(turns + 1):
-        end = min(places[turn], 1e4) if turn < turns else 1e4
-        if not end > start:
-            continue
-        low, high, rising = start, end, _value(quartic, start) < 0.0
-        if rising != (_value(quartic, end) < 0.0):
-            for _ in range(64):
-                middle = (low + high) / 2
-                low, high = (
-                    (middle, high) if (_value(quartic, middle) < 0.0) == rising else (low, middle)
-                )
-            roots[found], found = low, found + 1
-        start = end
-    return found
-
-
-@kernel
-def _value(quartic: Floats, v: float) -> float:
-    return (((quartic[4] * v + quartic[3]) * v + quartic[2]) * v + quartic[1]) * v + quartic[0]
 
 
 @kernel

@@ -11,24 +11,16 @@ from kalmansac._arena import Arena, rewind, take
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import methods
 from kalmansac.ransac.models.algebra import gram, regress
-from kalmansac.ransac.models.base import BuiltIn, Frame
+from kalmansac.ransac.models.base import Frame, Shape
 from kalmansac.ransac.protocols import DEGENERATE
 
 
-class _Hypersphere(BuiltIn):
-    shared_unit = True
-
+class _Hypersphere(Shape):
     def problem(self, columns: Floats, arena: Arena) -> _Round:
         return _Round(columns, arena)
 
     def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
         return widths[0] + 1, widths[0] + 1, 1
-
-    def reach(self, frame: Frame, columns: Floats) -> float:
-        return 0.55 * float(frame.spread.max())  # the largest that fits in a box of even noise
-
-    def export(self, model: Floats, frame: Frame) -> Floats:
-        return model * frame.unit[0] + np.append(frame.origin, 0.0)
 
 
 class Circle(_Hypersphere):
@@ -100,3 +92,13 @@ class _Round(NamedTuple):
         for i in range(len(errors)):
             errors[i] = (math.sqrt(errors[i]) - radius) ** 2
         return 0.0
+
+    def reach_in(self, spread: Floats) -> float:
+        """For the largest that fits in a box of even noise."""
+        return 0.55 * max(spread[0], spread[1], spread[-1])
+
+    def publish(self, model: Floats, frame: Frame) -> Floats:
+        out = np.empty(len(model))
+        for j in range(len(out)):
+            out[j] = model[j] * frame.unit[0] + (frame.origin[j] if j < len(out) - 1 else 0.0)
+        return out

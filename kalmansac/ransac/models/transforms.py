@@ -9,10 +9,13 @@ import numpy as np
 
 from kalmansac._arena import Arena, rewind, take
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import kernel, methods
+from kalmansac._jit import inlined, kernel, methods
 from kalmansac.ransac.models.algebra import FLAT, diagonalise, moments, regress, rotation
 from kalmansac.ransac.models.base import Frame, Matching
+from kalmansac.ransac.models.frames import even_reach, give_out, take_in
 from kalmansac.ransac.protocols import DEGENERATE
+
+_RIVALS = 11  # for a place in a sample, and its square for the last; fewer among few rows
 
 
 class _Transform(Matching):
@@ -26,11 +29,6 @@ class _Transform(Matching):
         if widths[0] != widths[1]:
             raise ValueError(f"src and dst must have the same dimensions, got {widths}")
         return widths[0] + self.shears, widths[0] * (widths[0] + 1), 1
-
-    def export(self, model: Floats, frame: Frame) -> Floats:
-        dims = len(frame.origin) // 2
-        matrix = np.vstack([model.reshape(dims, -1), np.eye(dims + 1)[-1]])
-        return frame.out_of(slice(dims, None)) @ matrix @ frame.into(slice(dims))
 
 
 class Rigid(_Transform):
@@ -59,6 +57,8 @@ class _Mapping(NamedTuple):
     scales: bool
 
     def solve(self, rows: Ints, models: Floats) -> int:
+        if not self.shears:
+            _keep_distances(self.columns, rows, self.scales)
         return self.refit(rows, models[0, :0], models[0], models)
 
     def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
@@ -91,6 +91,51 @@ class _Mapping(NamedTuple):
             for i in range(len(errors)):
                 errors[i] += (a * x[i] + b * y[i] + c * z[i] + shift - target[i]) ** 2
         return 0.0
+
+    def reach_in(self, spread: Floats) -> float:
+        return even_reach(spread[len(spread) // 2 :])
+
+    def publish(self, model: Floats, frame: Frame) -> Floats:
+        size = len(self.columns) // 2 + 1
+        out = np.empty(size * size)
+        for j in range(len(out)):
+            out[j] = model[j] if j < len(model) else 1.0 * (j == len(out) - 1)
+        take_in(out.reshape(size, size), frame, 0)
+        give_out(out.reshape(size, size), frame, size - 1)
+        return out
+
+
+@kernel
+def _keep_distances(columns: Floats, sample: Ints, scales: bool) -> None:
+    """Swap each later row for the one, of those that follow it, that best keeps its distances.
+
+    Right matches keep them, so this finds clean samples far sooner, and needs no threshold.
+    """
+    rows, scale = columns.shape[1], 1.0
+    for m in range(1, len(sample)):
+        if scales and m == 1:
+            before, after = _lengths(columns, sample[0], sample[1])
+            scale = after / before
+            continue
+        least, row = math.inf, sample[m]
+        for _ in range(min(_RIVALS if m < len(sample) - 1 else _RIVALS**2, rows // _RIVALS)):
+            miss = 0.0
+            for earlier in range(m):
+                before, after = _lengths(columns, sample[earlier], row)
+                miss += (scale * before - after) ** 2 if before * after > 0.0 else math.inf
+            if miss < least:
+                least, sample[m] = miss, row
+            row = row + 1 if row + 1 < rows else 0
+
+
+@inlined
+def _lengths(columns: Floats, i: int, j: int) -> tuple[float, float]:
+    """Between two rows, in `src` and in `dst`."""
+    dims, before, after = len(columns) // 2, 0.0, 0.0
+    for k in range(dims):
+        before += (columns[k, i] - columns[k, j]) ** 2
+        after += (columns[dims + k, i] - columns[dims + k, j]) ** 2
+    return math.sqrt(before), math.sqrt(after)
 
 
 @kernel

@@ -1,0 +1,127 @@
+"""A second look at a fit: do its inliers determine it, and beat the data's own kind of chance?"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac._jit import entry, kernel
+from kalmansac._rotations import Vector, dot, plus, times
+from kalmansac.ransac import parallax
+from kalmansac.ransac.models.base import BuiltIn, Matching, Shape
+from kalmansac.ransac.models.linear import Plane
+from kalmansac.ransac.scale import log_false_alarms
+from kalmansac.ransac.solving import CHANCE, Fit, Wish, refused
+from kalmansac.ransac.task import bind
+
+_WITNESSES, _TRIES = 48, 12  # inliers, and anchors among them
+_ROUNDING = 1e-11  # of a squared length, in single precision
+_SHUFFLED = 20_000  # mismatched rows, at least
+
+
+def review(
+    model: BuiltIn, table: Floats, fit: Fit, wish: Wish, again: Callable[[Ints], Fit]
+) -> Fit:
+    """`again` searches only some rows."""
+    if isinstance(model, Shape):
+        return _beyond_a_clump(model, table, fit, again)
+    if not isinstance(model, Matching):
+        return fit
+    inliers = int(np.count_nonzero(fit.inliers))
+    if 3 * inliers < len(table) and not _beats_shuffling(model, table, fit, inliers):
+        return refused(fit, CHANCE)
+    return parallax.review(model, table, fit, wish) if isinstance(model, parallax.TwoViews) else fit
+
+
+def _beats_shuffling(model: Matching, table: Floats, fit: Fit, inliers: int) -> bool:
+    """Keypoints crowd together and scans lie on surfaces, so wrong matches fit more often."""
+    rows, side = len(table), (table.shape[1] + 1) // 2
+
+    def hits(first: Floats, second: Floats) -> int:
+        shuffled = np.concatenate([first[:, :side].T, second[:, side:].T]).T
+        return int(np.count_nonzero(model.distances(fit.params, shuffled) <= fit.threshold))
+
+    half = rows // 2
+    if inliers > 10 * (hits(table[:half], table[-half:]) + 4):  # which settles most
+        return True
+    mine, other = np.random.default_rng(0).integers(rows, size=(2, max(_SHUFFLED, 4 * rows)))
+    mine, other = mine[mine != other], other[mine != other]
+    chance = (hits(table[mine], table[other]) + 0.1) / len(mine)
+    size, rows = model.sizes((side, table.shape[1] - side))[0], np.isfinite(table).all(1).sum()
+    return inliers == rows or log_false_alarms(rows, inliers, size, math.log(chance)) < 0
+
+
+def _beyond_a_clump(model: Shape, table: Floats, fit: Fit, again: Callable[[Ints], Fit]) -> Fit:
+    """Any shape through a clump holds all of it, as any plane through a rod does."""
+    rod, core = isinstance(model, Plane), clump(model, table, fit.inliers, fit.threshold)
+    if not len(core):
+        return fit
+    rest = np.flatnonzero(~core & np.isfinite(table).all(axis=1))
+    if not (len(rest) or rod):  # the threshold is as wide as the data
+        return fit
+    with np.errstate(all="ignore"):
+        task = bind(model, [table], np.zeros(1, np.uint64))
+
+    def alarms(option: Fit) -> float:
+        """Of the other rows, given the point or two that the clump fixes."""
+        chance = task.dims * math.log(min(option.threshold / task.unit / task.reach, 0.2))
+        inliers = int(option.inliers[rest].sum())
+        found = log_false_alarms(len(rest), inliers, task.sample_size - 1 - rod, chance)
+        return min(found, -1.0) if 0 < inliers == len(rest) else found
+
+    own = alarms(fit)
+    if len(rest) > task.sample_size + 1 and (other := again(rest)):
+        sound = not len(clump(model, table, other.inliers & ~core, other.threshold))
+        if sound and (own >= 0 or alarms(other) < own):
+            return other
+    if own < 0:
+        return fit
+    place = "along a line" if rod else "in one clump"
+    return refused(replace(fit, reason=""), f"the inliers are degenerate: they lie {place}")
+
+
+def clump(model: Shape, points: Floats, inliers: Mask, threshold: float) -> Mask:
+    """The rows near a point that most inliers are near, or for a plane a line; else empty."""
+    return _core(points, inliers, threshold, isinstance(model, Plane))
+
+
+@entry
+def _core(points: Floats, inliers: Mask, threshold: float, rod: bool) -> Mask:
+    own, count, (rows, dims) = np.zeros((_WITNESSES, 3)), 0, points.shape
+    for turn in range(rows):
+        i = turn * 2654435761 % rows  # a prime stride, as rows may be sorted
+        if inliers[i]:
+            for j in range(dims):
+                own[count, j] = points[i, j]
+            count += 1
+            if count == _WITNESSES:
+                break
+    for k in range(min(_TRIES, count) if count > 3 else 0):
+        other = own[(k + count // 2) % count]
+        anchor = (own[k, 0], own[k, 1], own[k, 2])
+        way = plus((other[0], other[1], other[2]), anchor, -1.0)
+        bound = threshold**2 + _ROUNDING * dot(way, way)
+        way = times(way, 1 / math.sqrt(dot(way, way) + 1e-300) if rod else 0.0)
+        near = 0
+        for m in range(count):
+            near += _away((own[m, 0], own[m, 1], own[m, 2]), anchor, way) <= bound
+        if 2 * near > count + 2 + 2 * rod or near == count:
+            core = np.empty(rows, np.bool_)
+            for i in range(rows):
+                point = (points[i, 0], points[i, 1], points[i, dims - 1] * (dims == 3))
+                core[i] = _away(point, anchor, way) <= 4 * bound
+            return core
+    return np.empty(0, np.bool_)
+
+
+@kernel
+def _away(point: Vector, anchor: Vector, way: Vector) -> float:
+    """Squared, from the line along a unit vector; or from the anchor, if that is zero."""
+    offset = plus(point, anchor, -1.0)
+    length = dot(offset, offset)
+    offset = plus(offset, way, -dot(offset, way))
+    return dot(offset, offset) - _ROUNDING * length

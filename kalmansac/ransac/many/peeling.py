@@ -1,0 +1,111 @@
+"""Shapes among points, one after another: the most evident takes its rows, and the rest go on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kalmansac._arrays import Floats, Mask
+from kalmansac.ransac import methods, thresholds
+from kalmansac.ransac.degeneracy import clump
+from kalmansac.ransac.many.nearby import Contrast, Nearby, reaches
+from kalmansac.ransac.models.base import Shape
+from kalmansac.ransac.protocols import Parts
+from kalmansac.ransac.refinement import Refit
+from kalmansac.ransac.sampling import Random
+from kalmansac.ransac.scale import BINS
+from kalmansac.ransac.scoring import Tukey
+from kalmansac.ransac.stopping import Confident
+from kalmansac.ransac.task import Task
+from kalmansac.ransac.verification import Pretest
+
+_SEARCHED = 4000  # rows
+# Neighbourhoods, as shares of the rows. A shape that is thicker than one needs the next.
+_SHARES = (0.02, 0.1, 0.6)
+_UNEVEN = 1.3  # times as many rows as an even spread would give can be chance
+_TAILS = 4.0  # a threshold is at most so many times that at which its shape is most evident
+_THIN = 8.0  # times less than the usual reach
+_PATIENCE = 3  # refusals
+_TRIALS = 500  # for each row of a sample
+
+
+def peel(
+    shape: Shape, whole: Task, threshold: float | None, random: Random
+) -> Iterator[tuple[Any, float]]:
+    """Models and their thresholds, in the task's frame."""
+    task = whole.subset(np.arange(min(whole.rows, _SEARCHED)))
+    points, free = np.ascontiguousarray(task.columns.T), np.ones(task.rows, bool)
+    least, most = max(thresholds.grain(task), task.resolution), threshold or math.inf
+    for share in _SHARES:
+        squares = np.maximum(reaches(task.columns, share), least**2)
+        refusals = 0
+        while refusals < _PATIENCE and np.count_nonzero(free) > task.sample_size + 1:
+            if not (core := _search(task, _score(task, squares, free, least, most), random)):
+                break
+            if shaped := _settle(task, free, core, threshold):
+                own = free & (task.errors(shaped[0]) <= shaped[1] ** 2)
+                if free.all():
+                    # Some of any shape's rows line up far better, and are no second one. Nor is a
+                    # slab of remote rows, whose neighbourhoods are wide.
+                    least = max(least, core / 10)
+                    most = min(most, max(math.sqrt(np.median(squares)) / _THIN, core))
+                free &= ~own
+                if not len(clump(shape, points, own, min(shaped[1], 2 * core))):
+                    yield shaped
+            elif free.all():  # it may be part of a shape that is thicker than these neighbourhoods
+                break
+            else:
+                free &= ~(task.errors(task.work.best) <= core**2)
+                refusals += 1
+        if share > _SHARES[0] and not free.all():  # a wider one would show only the scene's outline
+            return
+
+
+def _settle(
+    task: Task, free: Mask, core: float, threshold: float | None
+) -> tuple[Any, float] | None:
+    """`task.work.best` refined, and its threshold; None if it is a slice through a crowd."""
+    model, left = task.work.best.copy(), task.subset(np.flatnonzero(free))
+    if threshold:
+        _refine(left, model, threshold)
+        return (model, threshold) if _has_edges(task, model, min(threshold, 2 * core)) else None
+    limit = max(thresholds.settle(left, model, core), core)
+    if limit < _TAILS * core and _has_edges(task, model, limit):
+        return model, limit
+    model = task.work.best.copy()  # other shapes and clutter have widened the threshold
+    return (model, 2 * core) if not free.all() and _has_edges(task, model, 2 * core) else None
+
+
+def _has_edges(task: Task, model: Any, limit: float) -> bool:
+    """Whether rows are at least twice as dense near its middle as just beside it."""
+    ratios = task.errors(model) / limit**2
+    beside = np.count_nonzero((ratios > 1) & (ratios <= 4)) / (4**task.dims - 2**task.dims)
+    return bool(np.count_nonzero(ratios <= 1 / 4) > 2 * beside)
+
+
+def _score(task: Task, squares: Floats, free: Mask, least: float, most: float) -> Contrast:
+    most, densities = min(float(squares.max()), most**2), _UNEVEN * squares ** (-task.dims / 2)
+    bounds, counts = (min(least**2, most), most), np.empty(BINS, np.int64)
+    return Contrast(squares, densities, free, task.dims, task.sample_size, *bounds, counts)
+
+
+def _search(task: Task, score: Contrast, random: Random) -> float:
+    """The threshold at which `task.work.best` is most evident; 0 if no model beats chance."""
+    free, size = np.flatnonzero(score.free), task.sample_size
+    parts = Parts(
+        Nearby(task.rows, np.empty(size, np.int64), random, 0, task.columns, score.reaches, free),
+        score,
+        Pretest(0, random),
+        methods.refits(Refit(8, 0.01, False), random, task.work.best.copy()),
+        Confident(0.99, size * min(_TRIALS, 2 * len(free) + 20), 0, False),
+    )
+    verdict = task.search(parts, score, Refit(0, 0.0, False)).verdict
+    return math.sqrt(verdict.bound) if verdict.cost < 0 else 0.0
+
+
+def _refine(task: Task, model: Any, threshold: float) -> None:
+    score = Tukey(threshold**2, (task.widening * threshold) ** 2)
+    task.refine(model, score, Refit(methods.LAST_ROUNDS, 1e-4 * threshold**2, False))

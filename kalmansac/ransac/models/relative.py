@@ -1,0 +1,209 @@
+"""The motion between two calibrated cameras, from matched pixels."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kalmansac._arena import Arena, rewind, take, zeros
+from kalmansac._arrays import Floats, Ints
+from kalmansac._jit import inlined, kernel, methods
+from kalmansac._rotations import (
+    Matrix,
+    Vector,
+    apply,
+    cross,
+    dot,
+    plus,
+    product,
+    times,
+    transpose,
+    vector,
+)
+from kalmansac.ransac.models.algebra import across, gram, mix, normal_to, regress, rotation, unit
+from kalmansac.ransac.models.base import Frame, Matching
+from kalmansac.ransac.models.essential import five_point
+from kalmansac.ransac.models.fundamental import Fundamental, epipolar_reach, sampson, sampson_slopes
+from kalmansac.ransac.models.pose import camera
+from kalmansac.ransac.protocols import DEGENERATE
+
+
+class RelativePose(Matching):
+    """`params` is the 3x4 [R t], which takes points from the first camera's axes to the second's.
+
+    `t` has length 1. `K2` is the second camera's matrix, if it differs from `K`. Distances are
+    Sampson's, in pixels.
+    """
+
+    arrays = (("src", (2,)), ("dst", (2,)))
+    scaled, widening = 0, Fundamental.widening
+
+    def __init__(self, K: ArrayLike, K2: ArrayLike | None = None) -> None:
+        self.K = camera("K", K)
+        self.K2 = self.K if K2 is None else camera("K2", K2)
+        self._cameras = np.append(np.linalg.inv([self.K, self.K2]), self.K2)
+
+    def problem(self, columns: Floats, arena: Arena) -> _Motion:
+        return _Motion(columns, arena, self._cameras)
+
+    def sizes(self, widths: tuple[int, ...]) -> tuple[int, int, int]:
+        return 5, 13, 10
+
+    def residual_dims(self, widths: tuple[int, ...]) -> int:
+        return 1
+
+    def vector(self, params: Floats) -> Floats:
+        return np.append(params, 0.0)
+
+    def params(self, vector: Floats) -> Floats:
+        return vector[:12].reshape(3, 4)
+
+    def __repr__(self) -> str:
+        return f"RelativePose({self.K.tolist()}, {self.K2.tolist()})"
+
+
+@methods
+class _Motion(NamedTuple):
+    """A model is the rows of [R t], and then whether a match must lie ahead of the cameras."""
+
+    columns: Floats
+    arena: Arena
+    cameras: Floats  # flat: the inverses of K and of K2, and then K2
+
+    def solve(self, rows: Ints, models: Floats) -> int:
+        """Of the four poses of each essential matrix, keep one that has all the points ahead."""
+        rewind(self.arena, 0)
+        design, found = take(self.arena, (5, 9), np.float64), take(self.arena, (10, 9), np.float64)
+        for m in range(5):
+            src, dst = _rays(self, rows[m])
+            for j in range(9):
+                design[m, j] = dst[j // 3] * src[j % 3]
+        count, kept = five_point(self.arena, design, found), 0
+        for k in range(count):
+            E = _square(found[k], 0, 3)
+            columns = transpose(E)
+            t = unit(normal_to(columns[0], columns[1], columns[2]))
+            turned = _crossed(t, E)
+            for sign in -math.sqrt(2), math.sqrt(2):  # R = cof E - t x E, at a norm of root 2
+                R = (
+                    mix(cross(E[1], E[2]), 2.0, turned[0], sign),
+                    mix(cross(E[2], E[0]), 2.0, turned[1], sign),
+                    mix(cross(E[0], E[1]), 2.0, turned[2], sign),
+                )
+                lead = _lead(self, rows, R, t)
+                if abs(lead) == 5:
+                    _store(R, times(t, lead / 5), models[kept])
+                    kept += 1
+                    break
+        return DEGENERATE if count < 0 else kept
+
+    def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
+        """One Gauss-Newton step on the Sampson distances: a small turn of R, and one of t."""
+        rewind(self.arena, 0)
+        R, t = _square(model, 0, 4), (model[3], model[7], model[11])
+        # F's slopes along the five, and then F.
+        ways = take(self.arena, (6, 9), np.float64)
+        u, v = across(t)
+        for j, axis in enumerate((u, v, t)):
+            _in_pixels(self, _crossed(t, _crossed(axis, R)), ways[j])
+            _in_pixels(self, _crossed(axis, R), ways[3 + j])
+        slopes = take(self.arena, (10, len(rows)), np.float64)
+        lines = zeros(self.arena, (6, len(rows)), np.float64)
+        sampson_slopes(self.columns, rows, weights, ways[5], slopes)
+        for j in range(6):
+            for k in range(9) if j < 5 else range(9, 10):
+                line, slope, weight = lines[j], slopes[k], ways[j, k] if j < 5 else 1.0
+                for m in range(len(rows)):
+                    line[m] += weight * slope[m]
+        (normal,) = gram(self.arena, lines)
+        rank = regress(self.arena, normal, 5)
+        R = product(rotation(2.0, plus(mix(u, normal[0, 5], v, normal[1, 5]), t, normal[2, 5])), R)
+        t = unit(plus(t, mix(u, normal[3, 5], v, normal[4, 5]), 1.0))
+        _store(R, t, models[0])
+        return int(rank == 5)
+
+    def measure(self, model: Floats, first: int, errors: Floats) -> float:
+        rewind(self.arena, 0)
+        F = take(self.arena, (9,), np.float64)
+        _in_pixels(self, _crossed((model[3], model[7], model[11]), _square(model, 0, 4)), F)
+        sampson(self.columns, F, first, errors)
+        if model[12]:
+            _keep_ahead(self, model, first, errors)
+        return 0.0
+
+    def reach_in(self, spread: Floats) -> float:
+        return epipolar_reach(spread)
+
+    def publish(self, model: Floats, frame: Frame) -> Floats:
+        out = model.copy()
+        out[12] = 0.0
+        return out
+
+
+@kernel
+def _keep_ahead(problem: _Motion, model: Floats, first: int, errors: Floats) -> None:
+    """A match that could only lie behind a camera is as far off as from one at infinity.
+
+    Wrong matches along the epipolar lines pull hard, and this sheds half of them.
+    """
+    K2, columns = _square(problem.cameras, 18, 3), problem.columns
+    turn = product(K2, product(_square(model, 0, 4), _square(problem.cameras, 0, 3)))
+    epipole = apply(K2, (model[3], model[7], model[11]))
+    x, y, u, v = columns[0, first:], columns[1, first:], columns[2, first:], columns[3, first:]
+    for i in range(len(errors)):
+        far = apply(turn, (x[i], y[i], 1.0))
+        a, b = u[i] * far[2] - far[0], v[i] * far[2] - far[1]
+        depth = a * (epipole[0] - u[i] * epipole[2]) + b * (epipole[1] - v[i] * epipole[2])
+        ahead = (depth > 0.0) & (depth * far[2] + (a * a + b * b) * epipole[2] > 0.0)
+        errors[i] = errors[i] if ahead else (a * a + b * b) / (2 * far[2] * far[2])
+
+
+@inlined
+def _square(values: Floats, first: int, step: int) -> Matrix:
+    return vector(values, first), vector(values, first + step), vector(values, first + 2 * step)
+
+
+@kernel
+def _store(R: Matrix, t: Vector, model: Floats) -> None:
+    for j in range(3):
+        model[4 * j], model[4 * j + 1], model[4 * j + 2] = R[j]
+        model[4 * j + 3] = t[j]
+    model[12] = 1.0
+
+
+@kernel
+def _crossed(a: Vector, A: Matrix) -> Matrix:
+    """a x each column."""
+    return mix(A[2], a[1], A[1], -a[2]), mix(A[0], a[2], A[2], -a[0]), mix(A[1], a[0], A[0], -a[1])
+
+
+@kernel
+def _in_pixels(problem: _Motion, E: Matrix, F: Floats) -> None:
+    first, second = _square(problem.cameras, 0, 3), _square(problem.cameras, 9, 3)
+    for j, row in enumerate(product(transpose(second), product(E, first))):
+        F[3 * j], F[3 * j + 1], F[3 * j + 2] = row
+
+
+@inlined
+def _rays(problem: _Motion, i: int) -> tuple[Vector, Vector]:
+    pixels = problem.columns
+    return (
+        apply(_square(problem.cameras, 0, 3), (pixels[0, i], pixels[1, i], 1.0)),
+        apply(_square(problem.cameras, 9, 3), (pixels[2, i], pixels[3, i], 1.0)),
+    )
+
+
+@inlined
+def _lead(problem: _Motion, rows: Ints, R: Matrix, t: Vector) -> int:
+    """How many more of the points are ahead of both cameras than behind both."""
+    lead = 0
+    for i in rows:
+        src, dst = _rays(problem, i)
+        turned = apply(R, src)
+        normal = cross(dst, turned)
+        near, far = dot(cross(t, dst), normal), dot(cross(t, turned), normal)
+        lead += (1 if near > 0.0 else -1) if near * far > 0.0 else 0
+    return lead
