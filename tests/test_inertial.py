@@ -441,3 +441,11 @@ def test_the_command_takes_a_table_a_bag_or_a_flight_log(capsys):
     assert "gyro_unit" in capsys.readouterr().out
     assert "own unit" in refusal(capsys, *run("imu.csv", "gps.csv", motion='accel_unit = "g"'))
     assert "upside down" in refusal(capsys, *run("imu.csv", "gps.csv", motion='frame = "frd"'))
+
+
+def test_a_stream_whose_clock_restarts_finds_its_place_afresh():
+    scene = fly(IMU, eight, [Rig(GPS, every=10)], duration=8, rate=50)
+    log = sorted(messages(scene), key=lambda m: m.t)
+    *_, last = estimates = ks.stream(ks.KalmanSAC(IMU), log + log)
+    assert (estimates.stats.restarts, last.resets) == (1, 1)
+    assert np.linalg.norm(last.x[:3] - scene.truth[-1, :3]) < 2

@@ -190,6 +190,19 @@ def on_another_clock(state: State, t: float) -> State:
     return state._replace(sums=block, summary=summary)
 
 
+def adrift(state: State, P: Floats) -> Floats | None:
+    """`P` after samples have been missed for an unknown time, if a sensor can find the body again.
+
+    Else it would take the fixes of its new place to be shifted.
+    """
+    if state.sums is None or not (unpack(state.memory)["roles"][:, 0] & LOCATES).any():
+        return None
+    P = P.copy()
+    P[:FORCE_BIAS] = P[:, :FORCE_BIAS] = 0.0
+    np.fill_diagonal(P[:FORCE_BIAS, :FORCE_BIAS], np.inf)
+    return P
+
+
 def spin(state: State) -> Floats:
     """The body's rate of turn."""
     assert state.sums is not None

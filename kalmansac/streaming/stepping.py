@@ -12,6 +12,7 @@ from typing import Any
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.many.frame import Frame
 from kalmansac.filter.many.tracker import MultiTracker
+from kalmansac.filter.navigating import adrift
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
@@ -60,8 +61,7 @@ class Stepper:
         while due:
             batch = due.popleft()
             if isinstance(batch, float):
-                self._kf.restart_clock(batch)
-                self._forecast_until = batch
+                self._restart(batch)
             elif estimate := self._step(batch) if type(batch) is list else self._insert(batch):
                 self.latest = estimate
                 return estimate
@@ -78,6 +78,14 @@ class Stepper:
             with contextlib.suppress(ValueError):  # it is counted when its turn comes
                 ahead.step(control)
         yield ahead.forecast(self._forecast_until)
+
+    def _restart(self, t: float) -> None:
+        self._kf.restart_clock(t)
+        self._forecast_until = t
+        if self._kf.motion.imu:
+            known = self._kf.forecast(t)
+            if (P := adrift(known._state, known.P)) is not None:
+                self._kf.reset(known.x, P)
 
     def _insert(self, late: Any) -> Result | None:
         """Step again from the time of a late message. Gives the new estimate of the latest time."""
