@@ -17,4 +17,6 @@ links = [
 message = outputs.odometry(outputs.stamp(1.0), poses, Names(), continuous=False)
 place, twist = message.pose.pose.position, message.twist.twist
 rest = [place.x, place.y, place.z], [twist.linear.x, twist.angular.z], list(message.pose.covariance)
-print(json.dumps([links, *rest]))
+late = kf.step(motion.control(4, [1, 0.5]))
+unused = [outputs.seems_well_unused(late, name, 2.0) for name in ("odometry", "gps")]
+print(json.dumps([links, *rest, unused]))

@@ -22,8 +22,10 @@ from kalmansac.cli import main
 from kalmansac.io import ros
 from kalmansac.io.kinds import column_names, read_rows
 from kalmansac.io.record import Record
+from kalmansac.node.early import Early
+from kalmansac.node.preparing import rig_of
 from kalmansac.setup.config import read_config
-from kalmansac.setup.rig import Rig
+from kalmansac.streaming.stats import Stats
 
 ANGLES, ODOMETRY = [0.3, -0.4, 2.0], "nav_msgs/msg/Odometry"
 needs_ros = pytest.mark.skipif(
@@ -118,6 +120,36 @@ def test_the_continuous_pose_of_a_flight_keeps_its_shape_and_stays_level():
     assert np.abs(np.diff([own.odom[:3, 3] for own in poses[500:]], 2, axis=0)).max() < 0.01
 
 
+def test_a_robot_whose_odometry_stops_stands_in_doubt():
+    motion = ks.motion.Wheeled(1e-4, 1e-6, timeout=0.5) + ks.motion.RandomWalk(1, 0, states=["b"])
+    kf, odometer = ks.KalmanSAC(motion, [0, 0, 0, 0], 1e-6), ks.Odometer(motion)
+    kf.step(motion.control(100, [2, 0]))
+    kf.restart_clock(0)
+    kf.step(sensors.Position(1.0).reading(0.3, [np.nan, np.nan]))
+    kf.save("kf.npz")
+    for own in kf, ks.KalmanSAC.load("kf.npz"):
+        last = own.forecast(6.5)
+        assert_allclose([last.x[0], last.P[0, 0] ** 0.5], [1, 12], rtol=1e-3)
+    poses = [odometer.update(kf.forecast(t)) for t in np.arange(3, 66) / 10][-1]
+    assert not poses.twist.any() and poses.odom[0, 3] == pytest.approx(0.6)  # to the next tick
+
+
+def test_the_continuous_pose_stands_while_a_clock_is_set_forward():
+    motion = ks.motion.Wheeled(1e-4, 1e-6)
+    kf, odometer = ks.KalmanSAC(motion), ks.Odometer(motion, longest=1.5)
+    poses = [odometer.update(kf.step(motion.control(t, [1, 0]))) for t in (0, 1, 1001, 1002)]
+    assert [own.odom[0, 3] for own in poses] == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize("wild", [None, 0, 1, 2])
+def test_a_wild_early_fix_does_not_move_the_continuous_pose(wild):
+    motion, gps = ks.motion.ConstantVelocity(3, 1.0), sensors.Position(1.0, states=("x", "y"))
+    kf, odometer = ks.KalmanSAC(motion), ks.Odometer(motion)
+    fixes = (gps.reading(k / 10, [k / 10 + 500 * (k == wild), 0]) for k in range(100))
+    steps = np.diff([odometer.update(kf.step(fix)).odom[0, 3] for fix in fixes])
+    assert np.abs(steps).max() < 0.11 and steps[-1] == pytest.approx(0.1, abs=0.01)
+
+
 def test_without_ros_it_says_so(capsys):
     config = robot.record(robot.drive(1)[1], Path())
     assert main(["ros", "--config", str(config)]) == 1
@@ -128,8 +160,35 @@ def test_the_documented_configs_are_sound():
     page = (Path(__file__).parent.parent / "docs/ros.md").read_text(encoding="utf-8")
     for text in (texts := re.findall(r"```toml\n(.*?)```", page, re.DOTALL)):
         Path("robot.toml").write_text(text)
-        assert all(own.dialect.topic for own in Rig(read_config(Path("robot.toml"))).config.inputs)
-    assert texts
+        rig = rig_of(read_config(Path("robot.toml")))
+        assert all(own.dialect.topic for own in rig.config.inputs)
+    assert texts and rig.motion.timeout == 0.5
+
+
+@pytest.mark.parametrize(
+    ("base", "model", "message"),
+    [(", wheel_base = 0.5", "Position", "leave out wheel_base"), ("", "Range", "holds 'range'")],
+)
+def test_an_input_that_no_topic_could_feed_is_refused(base, model, message, capsys):
+    Path("robot.toml").write_text(f"""
+        motion = {{model = "Wheeled"}}
+        odometry = {{topic = "odom"{base}}}
+        sensors = {{model = "{model}", topic = "pose"}}
+    """)
+    assert main(["ros", "--config", "robot.toml"]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_stamp_ahead_of_the_clock_waits_to_be_borne_out():
+    early, gps = Early(stats := Stats()), sensors.Position(1.0)
+
+    def admitted(t, now):
+        return [message.t for message in early.admit("gps", gps.reading(t, [0, 0]), now)]
+
+    assert [admitted(1, 1), admitted(2.8, 2), admitted(2.5, 2.5)] == [[1], [], [2.5]]
+    assert [admitted(9, 3), admitted(10, 4), admitted(11, 5)] == [[], [9, 10], [11]]
+    assert admitted(20, 6) == early.due(19) == [] and early.due(20)[0].t == 20
+    assert stats.dropped == 1
 
 
 @pytest.fixture
@@ -185,7 +244,8 @@ def test_a_topic_of_the_wrong_type_is_named(tmp_path):
 def test_the_transforms_lead_from_the_map_to_the_robot(tmp_path):
     done = robot.beside_ros(tmp_path, Path(__file__).with_name("ros_transforms.py"))
     assert done.returncode == 0, done.stderr
-    links, world, twist, covariance = json.loads(done.stdout)
+    links, world, twist, covariance, unused = json.loads(done.stdout)
+    assert unused == [False, True]
     assert [link[:2] for link in links] == [["odom", "base_link"], ["map", "odom"]]
     (place, turn), (shift, twisted) = ((link[2:5], Rotation.from_quat(link[5:])) for link in links)
     assert_allclose(shift + twisted.apply(place), world, atol=1e-9)

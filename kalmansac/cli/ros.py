@@ -21,14 +21,12 @@ def add_command(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from kalmansac.io.settings import at  # slow to import
+    from kalmansac.node.preparing import rig_of
     from kalmansac.setup.config import read_config
-    from kalmansac.setup.rig import Rig
 
     config = read_config(args.config)
     with at(str(args.config)):
-        rig = Rig(config)
-        if silent := [own.name for own in config.inputs if not own.dialect.topic]:
-            raise ValueError(f"{silent[0]}: 'topic' is missing")
+        rig = rig_of(config)
     try:
         from kalmansac.node.running import spin
     except ImportError as error:

@@ -45,6 +45,7 @@ def contents(motion: Motion, state: State) -> archive.Contents:
         "max_trials": int(memory["budget"]["trials"]),
         **{name: kind(getattr(state, name)) for name, kind in _PLAIN.items()},
     }
+    header |= {"steered": state.steered} if motion.timeout else {}
     arrays = {"control": state.control}
     arrays |= {name: memory[name] for name in _MEMORY}
     arrays |= {f"latest{slot}": values for slot, values in enumerate(state.latest)}
@@ -123,6 +124,7 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> 
         plane=np.eye(n)[horizontal(motion)],
         periods=None if header["periods"] is None else np.reshape(header["periods"], n),
         backlog=backlog,
+        steered=float(header.get("steered", header["t"] or 0.0)),
         **plain,
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac._rotations import axes, exponential, from_angles
-from kalmansac.filter import navigating
+from kalmansac.filter import lapsing, navigating, starting
 from kalmansac.filter.estimate import Estimate
 from kalmansac.motion import Combined, Motion, Wheeled
 from kalmansac.motion.inertial import ATTITUDE
@@ -39,10 +39,14 @@ class Odometer:
     """Integrates the velocity and the rate of turn of a filter's estimates, from the origin.
 
     No fix or reset can then move the pose at once. Give it every estimate, or forecasts at a steady
-    rate. A motion that has no heading keeps the world's axes.
+    rate. A motion that has no heading keeps the world's axes. The pose stands until the first fixes
+    agree on a velocity, and over any step longer than `longest`, as when a clock is set forward.
     """
 
-    def __init__(self, motion: Motion) -> None:
+    def __init__(self, motion: Motion, longest: float = math.inf) -> None:
+        if not longest > 0:
+            raise ValueError(f"longest must be positive, got {longest!r}")
+        self._longest, self._begun = longest, False
         self._motion, first = motion, motion.parts[0] if isinstance(motion, Combined) else motion
         self._wheels = first if isinstance(first, Wheeled) else None
         self._pick = np.array([[name == own for own in motion.states] for name in _STATES], float)
@@ -59,7 +63,11 @@ class Odometer:
         world[:3, :3], world[:3, 3] = from_angles(angles), x[:3]
         slopes[3:, 3:] = np.transpose(axes(angles))
         twist, spread = self._measure(estimate, x, P, world[:3, :3], slopes[3:, 3:])
-        if (dt := estimate.t - self._t) > 0:
+        self._begun = self._begun or starting.is_confirmed(
+            estimate._state, self._motion, _STATES[6:9]
+        )
+        twist = twist if self._begun else np.zeros(6)
+        if 0 < (dt := estimate.t - self._t) <= self._longest:
             # A wheel's control holds until the next, and all else changes evenly.
             mean = self._twist if self._wheels else (self._twist + twist) / 2
             self._advance(dt, mean, world[2, :3])
@@ -74,7 +82,8 @@ class Odometer:
         """The twist and its covariance. `turns` takes changes of the angles to the world's axes."""
         twist, spread = np.zeros(6), np.zeros((6, 6))
         if wheels := self._wheels:
-            twist[[0, 5]] = estimate._state.control[:2]
+            if not lapsing.overdue(wheels, estimate._state, estimate.t):
+                twist[[0, 5]] = estimate._state.control[:2]
             twist[0] *= 1 + estimate.x[3] if wheels.scale else 1.0
             return twist, np.diag([wheels.q, wheels.q, 0, 0, 0, wheels.q_turn]) / _LASTS
         vx, vy, vz = x[6:9]

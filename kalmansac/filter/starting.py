@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,6 +23,7 @@ UNKNOWN = 1e30  # the deviation of a state before there is any data to scale it 
 _VAST = 1e6
 # A value of more deviations than this cannot be stored to within its noise: it is a placeholder.
 _LARGEST = 1e14
+_AGREED = 3.0  # deviations
 
 
 def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[Part], bool]:
@@ -74,6 +76,22 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
         motion.states[j]: float(min(first[j], UNKNOWN)) for j in np.flatnonzero(unknown & ~placed)
     }
     return state._replace(unknown=left), usable, bool(placed.any())
+
+
+def is_confirmed(state: State, motion: Motion, rates: Sequence[str]) -> bool:
+    """Whether nearly all hypotheses know and agree on those of these `rates` that had no prior.
+
+    Any two fixes give a velocity, however wild one of them is.
+    """
+    memory = unpack(state.memory)
+    first = {name: state.unknown[name] for name in rates if name in state.unknown}
+    own, components = list(map(motion.states.index, first)), memory["components"]
+    means, widths = memory["means"][:, own], np.linalg.norm(memory["roots"][:, own], axis=2)
+    known = widths < np.array([*first.values()]) / 1e3
+    near = np.abs(means - means[0]) <= _AGREED * (widths + widths[0])
+    seen = known[0] | ~known[0].any()  # an axis may never be observed
+    agree = (known & near)[:, seen].all(axis=1)
+    return bool(np.exp(components["weight"]) @ (~agree & (components["seen_by"] == TARGET)) < 1e-3)
 
 
 def _with_image(block: Floats, way: Floats) -> Floats:

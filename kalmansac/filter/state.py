@@ -60,6 +60,7 @@ class State(NamedTuple):
     periods: Floats | None  # after which each state wraps around, if any does
     backlog: tuple[Sighting, ...]  # from which a nonlinear sensor can find the target
     summary: Summary | None = None
+    steered: float = np.inf  # the time of `control`, if one has come
 
 
 def chart_of(state: State) -> Floats | None:

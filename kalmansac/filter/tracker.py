@@ -22,7 +22,16 @@ from kalmansac._arrays import (
     shaped,
     timestamp,
 )
-from kalmansac.filter import angles, archive, checkpoint, lasting, locating, navigating, starting
+from kalmansac.filter import (
+    angles,
+    archive,
+    checkpoint,
+    lapsing,
+    lasting,
+    locating,
+    navigating,
+    starting,
+)
 from kalmansac.filter.channels import Channel, Part, check_size
 from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.fusing import NO_KEYS, Result, follow, fuse, overflow, recall
@@ -195,7 +204,9 @@ class KalmanSAC:
             sensors[name] += shift
         state = navigating.on_another_clock(state, t)
         table = None if state.lasting is None else lasting.shifted(state.lasting, shift)
-        self._state = state._replace(t=t, memory=memory, lasting=table, backlog=())
+        self._state = state._replace(
+            t=t, memory=memory, lasting=table, backlog=(), steered=state.steered + shift
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, from which `load` continues bit for bit. It replaces `path` whole."""
@@ -237,7 +248,7 @@ class KalmanSAC:
         state, estimate = self._judge(state, t, move, readings, parts)
         if controls:
             estimate._state = state = state._replace(
-                control=control, status=state.status if readings else status
+                control=control, steered=t, status=state.status if readings else status
             )
         return state, estimate
 
@@ -375,6 +386,8 @@ class KalmanSAC:
             raise ValueError(f"a step of {dt:g} is too long: check the units of time")
         if not motion.linear:
             with np.errstate(all="ignore"):
+                if state.t is not None and lapsing.overdue(motion, state, state.t + dt):
+                    return lapsing.move(motion, state, state.t, dt)
                 return motion._move(dt, control, unpack(state.memory)["means"].copy())
         self._last_move = (dt, control, move := motion._move(dt, control, self._still.drift))
         return move

@@ -27,12 +27,15 @@ class Quantity(NamedTuple):
     kinds: tuple[str, ...]  # the types of message that hold it
     #: From a message and its type. Empty if the message says that it has none.
     fields: Callable[[Any, str], Fields]
+    columns: tuple[str, ...]  # that are among those fields
 
 
 def quantity_with(columns: Collection[str]) -> Quantity:
     """The one that gives a log of these columns."""
     if "roll" in columns and "x" in columns:
-        return Quantity("poses", _POSES, lambda *m: _position(*m) | _attitude(*m))
+        return Quantity(
+            "poses", _POSES, lambda *m: _position(*m) | _attitude(*m), (*"xyz", *ATTITUDE)
+        )
     return next((own for column, own in _QUANTITIES.items() if column in columns), _POSITIONS)
 
 
@@ -115,10 +118,10 @@ def _deviations(names: Iterable[str], variances: Any) -> Fields:
     return {f"std_{name}": math.sqrt(v) for name, v in zip(names, variances, strict=True) if v > 0}
 
 
-_POSITIONS = Quantity("positions", (FIX, _POINT, *_POSES), _position)
+_POSITIONS = Quantity("positions", (FIX, _POINT, *_POSES), _position, (*"xyz",))
 _QUANTITIES = {
-    "ax": Quantity("samples", (IMU,), _sample),
-    "heading": Quantity("attitudes", (IMU, *_POSES), _attitude),
-    "speed": Quantity("speeds", _TWISTS, _speed),
-    "vx": Quantity("velocities", _TWISTS, _velocity),
+    "ax": Quantity("samples", (IMU,), _sample, ("ax", "ay", "az", "gx", "gy", "gz")),
+    "heading": Quantity("attitudes", (IMU, *_POSES), _attitude, ATTITUDE),
+    "speed": Quantity("speeds", _TWISTS, _speed, ("speed", "yaw_rate")),
+    "vx": Quantity("velocities", _TWISTS, _velocity, ("vx", "vy", "vz")),
 }

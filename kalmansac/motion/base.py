@@ -65,6 +65,7 @@ class Motion(ABC):
     angles: tuple[str, ...] = ()  #: the states that wrap around, in radians
     inputs: int = 0  #: the length of a control
     linear: bool = False  #: whether a transition is the same about every state, and can be kept
+    timeout: float | None = None  #: how long a control holds, if not until the next; see `Wheeled`
 
     @property
     def positions(self) -> tuple[str, ...]:
@@ -153,8 +154,11 @@ class Combined(Motion):
             raise ValueError(f"two models have a state {repeated[0]!r}: rename one with states=")
         if any(part.imu for part in self.parts) and any(part.inputs for part in self.parts[1:]):
             raise ValueError("Inertial comes first in a sum, and the rest may take no controls")
+        if any(part.timeout for part in self.parts[1:]):
+            raise ValueError("a motion with a timeout comes first in a sum")
         self._settle(
             parts=tuple(self.parts),
+            timeout=self.parts[0].timeout,
             states=states,
             angles=tuple(name for part in self.parts for name in part.angles),
             inputs=sum(part.inputs for part in self.parts),

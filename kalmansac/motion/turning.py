@@ -72,16 +72,22 @@ class Wheeled(Motion):
     The heading is counter-clockwise from the x axis. `q` is the variance that the position gains
     in a unit of time, along the path and across it, and `q_turn` the heading's. For odometry with
     a deviation s, sampled every dt, they are at least s^2 dt. `scale` names one more state, for the
-    share by which the true speed exceeds the odometry's.
+    share by which the true speed exceeds the odometry's. With a `timeout`, a control holds for no
+    longer than that. The robot is then taken to stand, and `P` grows by how far it may have gone.
     """
 
     q: float
     q_turn: float
     _: KW_ONLY
     scale: str = ""
+    timeout: float | None = None
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
+        if self.timeout is not None:
+            self._settle(timeout=density("timeout", self.timeout))
+            if not self.timeout:
+                raise ValueError("timeout must be positive")
         if not isinstance(self.scale, str):
             raise ValueError(f"scale must be the name for a state, got {self.scale!r}")
         states = state_names(("x", "y", "heading", *[self.scale] * bool(self.scale)))

@@ -1,1 +1,1 @@
-"""The ROS 2 node. Importing its modules needs the user's own ROS installation."""
+"""The ROS 2 node. Importing `running` or `outputs` needs the user's own ROS installation."""

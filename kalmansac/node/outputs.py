@@ -12,7 +12,7 @@ from nav_msgs.msg import Odometry
 
 from kalmansac._arrays import Floats
 from kalmansac._rotations import to_angles, to_quaternion
-from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.estimate import Estimate, Health
 from kalmansac.filter.odometer import Poses
 from kalmansac.filter.status import Mode, Status
 from kalmansac.setup.config import Names
@@ -61,12 +61,12 @@ def transforms(when: Time, poses: Poses, names: Names, placed: bool) -> list[Tra
 def diagnostics(
     when: Time, node: str, estimate: Estimate | None, silent: dict[str, str | None], stats: Stats
 ) -> DiagnosticArray:
-    """`silent` has each input's name, with the reason if nothing comes from it."""
-    status, health = (estimate.status, estimate.health) if estimate else (Status.STARTING, {})
+    """`silent` has each input's name, with the reason if nothing of use comes from it."""
+    status = estimate.status if estimate else Status.STARTING
     counts = {"resets": estimate.resets if estimate else 0, **dataclasses.asdict(stats)}
     entries = [("track", _LEVELS_OF_TRACK.get(status, _WARN), status, counts)]
     for name, why in silent.items():
-        own = health.get("IMU" if name == "imu" else name)
+        own = _health_of(estimate, name)
         mode, values = (own.mode, own._asdict()) if own else (Mode.HEALTHY, {})
         entries.append((name, _STALE if why else _LEVELS.get(mode, _WARN), why or mode, values))  # type: ignore[arg-type]
     message = DiagnosticArray()
@@ -82,6 +82,20 @@ def diagnostics(
         for name, level, words, values in entries
     ]
     return message
+
+
+def seems_well_unused(estimate: Estimate | None, name: str, span: float) -> bool:
+    """Whether the filter has taken nothing from this input in `span`, and knows of no fault."""
+    if not estimate:
+        return True
+    own = _health_of(estimate, name)
+    last = own.last_fused if own else estimate._state.steered if name == "odometry" else None
+    recent = last is not None and abs(estimate.t - last) <= span
+    return not recent and (not own or own.mode is Mode.HEALTHY)
+
+
+def _health_of(estimate: Estimate | None, name: str) -> Health | None:
+    return estimate.health.get("IMU" if name == "imu" else name) if estimate else None
 
 
 def _fill(place: Any, turn: Any, pose: Floats) -> None:

@@ -9,7 +9,7 @@ import math
 import signal
 import threading
 from collections import defaultdict
-from typing import Any
+from typing import Any, Literal
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
@@ -21,10 +21,12 @@ from rclpy.signals import SignalHandlerOptions
 
 from kalmansac.filter.odometer import Odometer
 from kalmansac.filter.status import Status
+from kalmansac.filter.tracker import Message
 from kalmansac.filter.warming import warm
 from kalmansac.io import ros
 from kalmansac.io.record import Record
 from kalmansac.node import outputs
+from kalmansac.node.early import Early
 from kalmansac.setup.config import Input
 from kalmansac.setup.rig import Rig
 from kalmansac.streaming.ordering import Timing
@@ -33,6 +35,7 @@ from kalmansac.streaming.stepping import Stepper
 
 _RATE, _LOOKS, _REPORTS = 30.0, 0.1, 1.0  # Hz; and seconds between looks for topics, and reports
 _SILENT, _SILENT_PERIODS = 2.0, 5  # an input is stale after the longer of these
+_LEAP = 1.0  # seconds by which a tick is overdue when the clock has been set forward
 _UNPLACED = 1e9  # the variance of a position that has not been observed
 # The sensor-data profile, whose five places would lose an IMU's samples during one slow step.
 _INPUTS = qos.QoSProfile(depth=1000, reliability=qos.ReliabilityPolicy.BEST_EFFORT)
@@ -43,15 +46,17 @@ class Localiser(Node):
     def __init__(self, rig: Rig) -> None:
         super().__init__("kalmansac")
         live, self._rig, self.stats = rig.config.live, rig, Stats()
+        period, self._early = 1 / (live.rate or _RATE), Early(self.stats)
         timing = Timing(live.lateness, live.window, live.rewind, timed=True)
         self._stepper, self._odometer = (
             Stepper(rig.filter(), timing, 1, self.stats),
-            Odometer(rig.motion),
+            Odometer(rig.motion, longest=_LEAP + period),
         )
         self._awaited: dict[str, list[Input]] = defaultdict(list)  # until their type is known
         for own in rig.config.inputs:
             self._awaited[str(own.dialect.topic)].append(own)
         self._heard: dict[str, tuple[float, float]] = {}  # when, and how long after the one before
+        self._faults: dict[str, str] = {}  # why the last one could not be read
         self._stamped = set[str]()
         self._odom = self.create_publisher(Odometry, "odometry/filtered", 10)
         self._map = self.create_publisher(Odometry, "odometry/map", 10)
@@ -59,10 +64,11 @@ class Localiser(Node):
         self._tf = self._broadcaster() if live.transforms else None
         steady = Clock(clock_type=ClockType.STEADY_TIME)  # simulated time may not have begun
         self._looking = self.create_timer(_LOOKS, self._subscribe, clock=steady)
-        self.create_timer(1 / (live.rate or _RATE), self._publish)
+        self.create_timer(period, self._publish)
         self.create_timer(_REPORTS, self._report)
 
     def finish(self) -> None:
+        self._push(self._early.due(math.inf), self._now())
         self._stepper.end(0)
         self._step()
 
@@ -111,17 +117,27 @@ class Localiser(Node):
                 if not stamp and own.name in self._stamped:
                     raise ValueError("its stamp is zero")
                 if not (fields := quantity.fields(message, kind)):
-                    self.stats.skip("dropped", f"{own.name} says that it has no reading")
+                    self._discard(own, "dropped", "it says that it has no reading")
                     continue
                 (item,) = self._rig.messages(own, Record([fields]), stamp / 10**9 if stamp else now)
             except ValueError as error:
-                self.stats.skip("malformed", f"{own.name}: {error}")
+                self._discard(own, "malformed", str(error))
             else:
-                self._stepper.push(0, item, now)
+                self._faults.pop(own.name, None)
+                self._push(self._early.admit(own.name, item, now), now)
         self._step()
 
+    def _discard(self, own: Input, fate: Literal["dropped", "malformed"], why: str) -> None:
+        self._faults[own.name] = why
+        self.stats.skip(fate, f"{own.name}: {why}")
+
+    def _push(self, messages: list[Message], now: float) -> None:
+        for message in messages:
+            self._stepper.push(0, message, now)
+
     def _publish(self) -> None:
-        self._stepper.expire(now := self._now())
+        self._push(self._early.due(now := self._now()), now)
+        self._stepper.expire(now)
         self._step()
         estimate: Any
         for estimate in self._stepper.forecasts(now):
@@ -138,11 +154,15 @@ class Localiser(Node):
 
     def _report(self) -> None:
         now, silent = self._now(), dict[str, str | None]()
+        latest: Any = self._stepper.latest
         for own in self._rig.config.inputs:
             heard, period = self._heard.get(own.name, (-math.inf, 0.0))
-            quiet = now - heard > max(_SILENT, _SILENT_PERIODS * period)
-            silent[own.name] = f"no messages on {own.dialect.topic}" if quiet else None
-        latest: Any = self._stepper.latest
+            span, silent[own.name] = max(_SILENT, _SILENT_PERIODS * period), None
+            if now - heard > span:
+                silent[own.name] = f"no messages on {own.dialect.topic}"
+            elif outputs.seems_well_unused(latest, own.name, span):
+                why = self._faults.get(own.name, "its stamps or its values do not fit the others")
+                silent[own.name] = f"its messages are not used: {why}"
         self._health.publish(
             outputs.diagnostics(outputs.stamp(now), self.get_name(), latest, silent, self.stats)
         )
