@@ -156,6 +156,21 @@ def test_a_message_for_two_like_sensors_must_say_which():
     assert streamed("two.toml", lines).time.tolist() == [0, 2]
 
 
+def test_poses_that_state_only_some_deviations(capsys):
+    log = pd.DataFrame({"time": range(20)} | dict.fromkeys([*"xyz", "roll", "pitch", "heading"], 0))
+    log.assign(std_x=0.5, std_y=0.5, std_heading=0.1).to_csv("poses.csv", index=False)
+    text = """
+        motion = {model = "RandomWalk", dims = 6, q = 1, states = STATES}
+        sensors = {model = "Pose", file = "poses.csv"}
+    """.replace("STATES", json.dumps([*log.columns[1:]]))
+    Path("poses.toml").write_text(text)
+    out = track("--config", "poses.toml")
+    assert_allclose(out[["std_x", "std_heading"]].iloc[0], [0.5, 0.1], rtol=0.1)
+    Path("poses.toml").write_text(text.replace('"z"', '"w"'))
+    assert main(["stream", "--config", "poses.toml"]) == 1
+    assert "poses.toml: sensor 1 observes 'z'" in capsys.readouterr().err
+
+
 def test_added_states_and_a_start(tmp_path):
     config = write_robot(tmp_path / "run")
     config.write_text("""

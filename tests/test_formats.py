@@ -172,6 +172,7 @@ def test_ros_bags(name, capsys):
     assert "--topic with one of its topics of positions: /amcl, /fix, /odom" in refusal(
         capsys, name
     )
+    assert "'gps' is not among its topics" in refusal(capsys, name, "--topic", "gps")
 
 
 def test_a_simulated_stamp_of_zero_costs_its_row():

@@ -24,7 +24,7 @@ from kalmansac.sensors import Position, Pseudorange, Velocity
 from kalmansac.setup.config import Config, Input
 from kalmansac.setup.models import table_of
 from kalmansac.setup.readings import rows_of
-from kalmansac.setup.rig import Q_TURN, WHEELED_Q
+from kalmansac.setup.rig import first_noises
 
 _DERIVATIVE = {
     "RandomWalk": 1,
@@ -115,8 +115,7 @@ def _motion_parts(config: Config, sources: list[Source]) -> tuple[list[Motion], 
     first, *rest = config.motions
     with at("motion"):
         order, dims = _DERIVATIVE.get(first.kind.__name__), first.settings.get("dims", 2)
-        usual = {"q": first_q(sources, order, dims) if order else WHEELED_Q, "q_turn": Q_TURN}
-        guesses = {key: usual[key] for key in first.missing if key in usual}
+        guesses = first_noises(first, first_q(sources, order, dims) if order else None)
         parts = [first.make(**guesses), *(model.make() for model in rest)]
     # Likelihood would rather follow lasting reflections than odometry.
     fixed = order is None and any(isinstance(source.sensor, Pseudorange) for source in sources)

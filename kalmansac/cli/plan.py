@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pymap3d
 
 from kalmansac._arrays import Floats
@@ -27,7 +28,7 @@ from kalmansac.io.log import Log, within
 from kalmansac.io.objects import read_objects
 from kalmansac.io.table import Table
 from kalmansac.motion import Clock, Combined, ConstantVelocity, Motion, RandomWalk
-from kalmansac.sensors import Position, Pseudorange, Range, Sensor
+from kalmansac.sensors import Pose, Position, Pseudorange, Range, RangeBearing, Sensor
 from kalmansac.setup.readings import messages_of
 from kalmansac.setup.rig import GNSS_STD, USUAL_STD, with_scales
 
@@ -148,8 +149,8 @@ def make_source(
     if usual is not None:
         return Source(kind(std=usual, **settings), log, False)  # type: ignore[call-arg]
     if log.std is not None and np.isfinite(log.std).any():
-        typical = float(rounded(_typical_std(kind, log)))
-        if np.max(settings.get("lasting", [0.0])[0]) > typical:
+        typical = rounded(_typical_std(kind, log)).tolist()
+        if np.any(np.greater(settings.get("lasting", [0.0])[0], typical)):
             raise log.table.error(
                 f"the lasting error exceeds the log's own accuracy of {typical}: give the std too"
             )
@@ -162,9 +163,12 @@ def make_source(
     return Source(sensor, log, guessed, lasting)
 
 
-def _typical_std(kind: type[Sensor], log: Log) -> float:
+def _typical_std(kind: type[Sensor], log: Log) -> Floats | float:
     """For the rows that state none: what they show, if there are enough; else the others'."""
     assert log.std is not None
+    if kind in (Pose, RangeBearing):  # whose components have units of their own
+        stated = pd.DataFrame(log.std).replace(np.inf, np.nan).median()
+        return np.where(stated.isna(), guess_std(log, alike=False), stated)
     silent = np.flatnonzero(np.isnan(log.std).all(axis=1) & np.isfinite(log.z).any(axis=1))
     if len(silent) < FEW or kind in GNSS_STD:
         return float(np.nanmedian(np.where(np.isfinite(log.std), log.std, np.nan)))

@@ -75,8 +75,7 @@ class Record:
         return np.array(["" if row[own] is None else str(row[own]) for row in self._rows], object)
 
     def written(self, name: str) -> Floats:
-        own = self.name_of(name)
-        return np.array([_number(name, row[own]) for row in self._rows])
+        return self._values(name, self.column(name))
 
     def numbers(self, name: str) -> Floats:
         size = self.column(name).size
@@ -85,11 +84,12 @@ class Record:
     def figures(self, name: str, units: Units | None = None) -> Floats | None:
         with contextlib.suppress(ValueError):  # a word such as "good" says nothing
             if name in self and (column := self._names.header.find(name, units)):
-                own = self._names.header.names[column.position]
-                return np.array([_number(name, row[own]) for row in self._rows]) * (
-                    column.size or 1
-                )
+                return self._values(name, column) * (column.size or 1)
         return None
+
+    def _values(self, name: str, column: Column) -> Floats:
+        own = self._names.header.names[column.position]
+        return np.array([_number(name, row[own]) for row in self._rows])
 
     def time(self, clock: Clock) -> float:
         """The first row's, in seconds."""

@@ -28,7 +28,8 @@ def at(place: str) -> Iterator[None]:
     except LogError:
         raise
     except (ValueError, TypeError, RecursionError) as error:
-        raise ValueError(f"{place}: {error}") from None
+        named = str(error).startswith(f"{place} ")
+        raise ValueError(str(error) if named else f"{place}: {error}") from None
 
 
 def unknown(what: str, name: object, known: Collection[str]) -> ValueError:

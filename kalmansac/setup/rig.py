@@ -21,10 +21,11 @@ from kalmansac.io.settings import at
 from kalmansac.motion import Combined, Motion, RandomWalk
 from kalmansac.sensors import Pseudorange, RangeRate, Reading, Sensor
 from kalmansac.setup.config import Config, Input
+from kalmansac.setup.models import Model
 from kalmansac.setup.readings import messages_of, rows_of
 
 # First guesses, in metres, seconds and radians. The filter learns what differs.
-_Q, WHEELED_Q, Q_TURN = 1.0, 1e-2, 1e-4
+_Q, _WHEELED_Q, _Q_TURN = 1.0, 1e-2, 1e-4
 GNSS_STD: dict[type, float] = {Pseudorange: 2.0, RangeRate: 0.1}  # much the same everywhere
 USUAL_STD = GNSS_STD | {sensors.Speed: 0.1}  # wheels slip by far more than they jitter
 _STD: dict[type, Any] = {sensors.Position: 1.0, sensors.Range: 1.0, sensors.Velocity: 0.3}
@@ -52,10 +53,7 @@ class Rig:
         self.config, self.frame = config, config.frame
         self.sensors = {own.name: self._sensor(own) for own in config.sensors}
         with at("motion"):
-            parts = []
-            for model in config.motions:
-                usual = {"q": WHEELED_Q if model.kind is motions.Wheeled else _Q, "q_turn": Q_TURN}
-                parts.append(model.make(**{k: v for k, v in usual.items() if k in model.missing}))
+            parts = [model.make(**first_noises(model)) for model in config.motions]
         whole = with_scales(parts, self.sensors.values())
         self.motion = whole.parts[0] if len(whole.parts) == 1 else whole
         config.check_controls(self.motion)
@@ -71,7 +69,8 @@ class Rig:
 
     def at(self, frame: Frame | None) -> Rig:
         """The same, for another object. It has this frame, unless the config has one."""
-        (other := copy.copy(self)).frame = self.config.frame or frame
+        other = copy.copy(self)
+        other.frame, other.sensors = self.config.frame or frame, dict(self.sensors)
         return other
 
     def filter(self) -> KalmanSAC:
@@ -92,7 +91,10 @@ class Rig:
         if log.std is not None and "std" in own.settings:
             log = log.but(std=None)
         if not (found := messages_of(log, self.sensors.get(own.name), self.motion)):
-            raise ValueError("it lacks a value, or a sample exceeds 200 g or 100 rad/s")
+            lacking = [name for name in own.controls if not np.isfinite(record.numbers(name)).all()]
+            if lacking:
+                raise ValueError(f"field {record.name_of(lacking[0])!r} has no finite value")
+            raise ValueError("the sample exceeds 200 g or 100 rad/s")
         return found
 
     def _sensor(self, own: Input) -> Sensor:
@@ -107,6 +109,13 @@ class Rig:
             if usual["std"] is None and "std" not in own.settings:
                 raise ValueError("'std' is missing: give it, or let track --save-config write it")
             return own.kind(**usual | own.settings)
+
+
+def first_noises(model: Model, q: Any = None) -> dict[str, Any]:
+    """Guesses of those that a motion's table leaves out. `q` is one that data have given."""
+    usual = _WHEELED_Q if model.kind is motions.Wheeled else _Q
+    guesses = {"q": usual if q is None else q, "q_turn": _Q_TURN}
+    return {key: guesses[key] for key in model.missing if key in guesses}
 
 
 def with_scales(parts: Sequence[Motion], sensors: Iterable[Sensor]) -> Combined:

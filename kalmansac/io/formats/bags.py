@@ -58,9 +58,10 @@ def _choose(connections: list[Any], quantity: ros.Quantity, topic: str | None) -
         names = ", ".join(kind.rpartition("/")[2] for kind in quantity.kinds)
         raise ValueError(f"no topic holds one of {names}")
     chosen = [c for c in usable if not topic or c.topic.lstrip("/") == topic.lstrip("/")]
-    if len({connection.topic for connection in chosen}) != 1:
-        raise ValueError(
-            f"pass --topic with one of its topics of {quantity.name}: {', '.join(topics)}"
-        )
+    offered = f"its topics of {quantity.name}: {', '.join(topics)}"
+    if not chosen:
+        raise ValueError(f"{topic!r} is not among {offered}")
+    if len({connection.topic for connection in chosen}) > 1:
+        raise ValueError(f"give a config's input a topic, or pass --topic with one of {offered}")
     check_size(sum(connection.msgcount for connection in chosen), 1)
     return chosen
