@@ -253,6 +253,8 @@ def test_motchallenge_lines_in_and_out():
         (["-o", "out.jsonl"], "write > out.jsonl"),
         (["udp://"], "needs a port"),
         (["mqtt://localhost"], "needs a topic"),
+        (["mqtt://localhost/a/#/b"], "# the last"),
+        (["mqtt://localhost/a+"], "whole levels"),
         (["mqtt://me:secret@localhost/a"], "KALMANSAC_MQTT_PASSWORD"),
         (["mqtt://localhost/#", "-o", "mqtt://127.0.0.1:1883/out"], "read back"),
         (["--checkpoint", "missing/kf.npz"], "cannot write"),

@@ -18,6 +18,8 @@ from paho.mqtt import client as paho
 from test_cli import in_empty_folder  # noqa: F401
 from test_live import PATIENCE, Live, eventually
 
+import kalmansac as ks
+
 MOSQUITTO = shutil.which("mosquitto", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
 pytestmark = pytest.mark.skipif(not MOSQUITTO, reason="the MQTT tests need Mosquitto")
 
@@ -133,6 +135,12 @@ def test_with_a_checkpoint_the_next_run_gets_what_came_between(port):
                 assert live.estimates(5).time.tolist() == list(times)
                 live.stop()
             peer.send(range(5, 10))
+
+
+def test_it_warns_if_a_checkpoint_s_session_is_gone(port):
+    ks.KalmanSAC(ks.motion.ConstantVelocity(1, 1.0)).save("kf.npz")
+    with broker(port), Live(f"mqtt://:{port}/in", "--checkpoint", "kf.npz") as live:
+        assert "messages may be lost" in live.until("kept no session")
 
 
 def test_output_does_not_wait_for_each_acknowledgement(port):

@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         _say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1
-    except (ValueError, ImportError) as error:
+    except (ValueError, ImportError, argparse.ArgumentError) as error:
         _say(" ".join(str(error).split()))
         return 1
     except KeyboardInterrupt:

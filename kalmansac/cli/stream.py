@@ -30,8 +30,16 @@ def add_command(commands: Any) -> None:
         "--config", type=Path, metavar="FILE.toml", help="a motion, sensors, and odometry or an IMU"
     )
     add("-o", "--output", default="-", metavar="mqtt://...", help="in place of standard output")
-    add("--std", type=positive, help="deviation of a true reading (default 1, or 3 m for fixes)")
-    add("--q", type=positive, help="variance that the velocity gains in a second (1)")
+    add(
+        "--std",
+        type=positive,
+        help="deviation of a true reading (1, or 3 m for fixes; --many needs it for points)",
+    )
+    add(
+        "--q",
+        type=positive,
+        help="variance that the velocity gains in a second (1; --many needs it for points)",
+    )
     add("--lateness", type=duration, help="seconds to wait for stragglers (0.05)")
     add("--window", type=duration, help="judge readings this close in time together")
     add("--rewind", type=duration, help="seconds to go back for a later straggler")

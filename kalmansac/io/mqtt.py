@@ -46,6 +46,13 @@ class Topic:
         self.name, self.address = unquote(url.path[1:]), address
         if not self.name:
             raise ValueError(f"{address} needs a topic, as in mqtt://localhost/robot/gps")
+        *levels, last = self.name.split("/")
+        if (
+            "\0" in self.name
+            or "#" in levels
+            or any(len(level) > 1 and {*level} & {*"+#"} for level in (*levels, last))
+        ):
+            raise ValueError(f"{address} is no topic: + and # must be whole levels, and # the last")
         self._sent = OrderedDict[int, None]()
 
     def hears(self, other: Topic) -> bool:
@@ -56,14 +63,14 @@ class Topic:
     def has_sent(self, payload: bytes) -> bool:
         return hash(payload) in self._sent
 
-    def subscribe(self, inbox: Inbox, session: str | None) -> Callable[[], None]:
+    def subscribe(self, inbox: Inbox, session: str | None, resumed: bool) -> Callable[[], None]:
         """Put each payload, or an exception, in `inbox`. Returns a function that ends this.
 
         The broker keeps what comes while the connection is down; and for a named `session`, until
-        the next process takes it up.
+        the next process takes it up, which has then `resumed`.
         """
         identity = "ks" + (uuid.uuid5(uuid.NAMESPACE_URL, session) if session else uuid.uuid4()).hex
-        clients, resumes = list[Any](), [False]
+        clients, resumes = list[Any](), [resumed]
 
         def connected(client: Any, present: bool) -> None:
             if resumes[0] and not present:

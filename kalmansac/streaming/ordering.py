@@ -186,7 +186,10 @@ class Order:
             self._stats.skip("dropped", f"time {entry[0]} is wild, after {self.newest}")
 
     def _fall_behind(self, lane: Lane, entry: Entry) -> None:
-        self._stats.skip("late", f"{entry[0]} came after {self.newest}, beyond lateness and rewind")
+        why = f"came after {self.newest}, beyond lateness and rewind"
+        if entry[0] < self._start:
+            why = f"is from before {self._start}, where the filter began or resumed"
+        self._stats.skip("late", f"{entry[0]} {why}")
         further = lane.fall_behind(entry, self._lateness)
         for other in self._lanes:
             other.missed += further if other is not lane else 0.0

@@ -62,11 +62,15 @@ class Replay:
     samples: list[tuple[float, int]] = field(default_factory=list)
     until: float = -np.inf  # the checkpoint's time, while old messages may still come
     count: int = 0
-    since: float = np.inf  # the first old time, until one of them is recognised
+    since: float = np.inf  # the time of the last one that was recognised, or else the earliest
+    awaited: int = 0  # messages, within which a replay would bring the next sample
+
+    @property
+    def stride(self) -> int:
+        return 1 << (self.count // _SAMPLES).bit_length()
 
     def note(self, t: float, checksum: int) -> None:
-        stride = 1 << (self.count // _SAMPLES).bit_length()
-        if self.count < _FIRST or not self.count % stride:
+        if self.count < _FIRST or not self.count % self.stride:
             self.samples.append((t, checksum))
             if len(self.samples) > 2 * _SAMPLES:
                 del self.samples[_FIRST::2]
@@ -76,10 +80,15 @@ class Replay:
         if t > self.until:
             self.until = -np.inf
             return False
-        self.since = np.nan if (t, checksum) in self.samples else np.minimum(self.since, t)
+        if (t, checksum) in self.samples:
+            followed = (t, checksum) in self.samples[: _FIRST - 1]
+            self.since, self.awaited = t, 0 if followed else _PROOF * self.stride
+            return True
+        self.since, self.awaited = min(self.since, t), self.awaited - 1
         times = {when for when, _ in self.samples}
         missed = sum(self.since < when < t for when in times)
-        if t < self.until and (missed >= _PROOF or t < min(times, default=np.inf)):
+        differs = missed >= _PROOF or t < min(times, default=np.inf)
+        if t < self.until and self.awaited < 0 and differs:
             self.until, self.samples, self.count = -np.inf, [], 0
         return t <= self.until
 

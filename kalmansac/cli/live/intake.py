@@ -14,6 +14,7 @@ from typing import Any
 from kalmansac._arrays import timestamp
 from kalmansac.cli.live.followers import Follower, Run
 from kalmansac.cli.live.layouts import Layout, Scans, rig_for
+from kalmansac.cli.live.routing import Router
 from kalmansac.io import detections
 from kalmansac.io.formats import mot
 from kalmansac.io.messages import Decoder, Fields
@@ -21,7 +22,6 @@ from kalmansac.io.names import OBJECTS, labels_among
 from kalmansac.io.record import Record
 from kalmansac.io.times import Clock, forms_of
 from kalmansac.setup.config import Input
-from kalmansac.setup.readings import is_for
 from kalmansac.setup.rig import Rig
 from kalmansac.streaming.fleet import Fleet
 
@@ -65,7 +65,11 @@ class Intake:
     """Of one source, which has these `inputs` of a config. `skip` counts what is not passed on."""
 
     def __init__(
-        self, followers: Followers, inputs: Sequence[Input], skip: Callable[[Any, str], None]
+        self,
+        followers: Followers,
+        inputs: Sequence[Input],
+        router: Router,
+        skip: Callable[[Any, str], None],
     ) -> None:
         self._followers, self._args, self._inputs, self._skip = (
             followers,
@@ -73,7 +77,7 @@ class Intake:
             inputs,
             skip,
         )
-        self._decoder, self._numbered = Decoder(), False
+        self._router, self._decoder, self._numbered = router, Decoder(), False
         self._clocks = {
             own.name: Clock(forms_of(own.dialect.times or self._args.times)) for own in inputs
         }
@@ -120,29 +124,21 @@ class Intake:
         if isinstance(rows[0], ValueError):
             return rows
         try:
-            if not self._inputs:
-                return self._take(Record(rows), None, rows[0])
-            records = self._addressed(rows)
-            return [item for own, record in records for item in self._take(record, own, rows[0])]
+            inputs: Sequence[Input | None] = (
+                self._router.route(rows[0], self._inputs) if self._inputs else [None]
+            )
         except ValueError as error:
-            if len(rows) > 1:  # one bad row costs that row
-                return [item for row in rows for item in self._convert([row])]
-            return [error]
+            return [error] * len(rows)
+        return [item for own in inputs for item in self._convert_for(own, rows)]
 
-    def _addressed(self, rows: list[Fields]) -> list[tuple[Input, Record]]:
-        """The inputs that a message is for: the one that it names, or those whose fields it has."""
-        fields, records = rows[0], [(own, Record(rows, own.renamed)) for own in self._inputs]
-        if named := [pair for pair in records if pair[0].name == fields.get("sensor")]:
-            return named
-        found = [pair for pair in records if is_for(*pair)] if len(records) > 1 else records
-        if not found:
-            raise ValueError(f"no input has the fields {[*fields]}")
-        for (a, _), (b, _) in itertools.combinations(found, 2):
-            if a.reads & b.reads:
-                raise ValueError(
-                    f"it may be for {a.name!r} or {b.name!r}: say which in a field 'sensor'"
-                )
-        return found
+    def _convert_for(self, own: Input | None, rows: list[Fields]) -> Sequence[Any]:
+        """One bad row costs that row, and only to the input whose values are bad."""
+        try:
+            return self._take(Record(rows, own.renamed if own else ()), own, rows[0])
+        except ValueError as error:
+            if len(rows) > 1:
+                return [item for row in rows for item in self._convert_for(own, [row])]
+            return [ValueError(f"{own.name}: {error}") if own else error]
 
     def _take(self, record: Record, own: Input | None, fields: Fields) -> Sequence[Any]:
         args, followers, clock = self._args, self._followers, self._clocks[own.name if own else ""]
@@ -164,7 +160,7 @@ class Intake:
         if args.checkpoint:
             checksum = zlib.crc32(repr(fields).encode())
             if follower.replay.has_had(t, checksum):
-                self._skip("late", f"the checkpoint has had time {written}")
+                self._skip("late", f"time {written} is not after the checkpoint's")
                 return []
             follower.replay.note(t, checksum)
         messages: Sequence[Any]
@@ -191,7 +187,7 @@ class Intake:
             if not isinstance(key, str | int) or len(str(key)) > 256:
                 raise ValueError(f"field {by!r} must be an integer or a short text, got {key!r}")
             return key
-        if by is None and not (self._args.many or self._inputs):
+        if by is None and not self._args.many:
             self._check_one_object(record, fields)
         return None
 

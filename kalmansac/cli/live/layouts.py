@@ -58,13 +58,20 @@ class Scans:
         q = args.q or (motions.Box.q if boxes else 1.0)
         self.motion, self._sensor = detectors(layout.dims, boxes, args.std or std, q, args.extended)
         self._sensors: dict[str, Sensor] = {}
+        self._unscaled = layout.kind == "points"  # until a scan shows that its noise is known
         self._dims, self._last, self._stride = layout.dims, 0, 0
 
     def filter(self) -> MultiTracker:
         return MultiTracker(self.motion)
 
     def readings(self, record: Record, t: float, empty: bool) -> Sequence[Reading]:
-        name = record.labels("sensor")[0] if "sensor" in record else ""
+        if self._unscaled and not (self._args.q and (self._args.std or record.states_accuracy)):
+            raise argparse.ArgumentError(
+                None,
+                "--many needs --std and --q for points, since it does not estimate them live: "
+                "`kalmansac track --many` prints them for a recording",
+            )
+        self._unscaled, name = False, record.labels("sensor")[0] if "sensor" in record else ""
         sensor = self._sensors.get(name) or replace(self._sensor, name=name)
         self._sensors = {name: sensor} | (self._sensors if len(self._sensors) < 100 else {})
         none, found = np.zeros((0, self._dims)), []

@@ -88,6 +88,10 @@ def _follower(path: Path, contents: archive.Contents, followers: Followers) -> F
     if layout and not layout.dims:
         raise ValueError(f"this command does not track the states {header['states']}")
     rig = followers.new_rig(layout, frame)
+    if frame and rig.frame and frame != rig.frame:
+        raise ValueError(
+            f"{path} was saved about the origin {[*frame]}, and the config has {[*rig.frame]}"
+        )
     kf: Any = rig.filter()
     kf._state = kf._restored(path, contents, rig.motion)._state
     return Follower(

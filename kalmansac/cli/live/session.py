@@ -21,6 +21,7 @@ from kalmansac.cli.live import resuming
 from kalmansac.cli.live.followers import Run
 from kalmansac.cli.live.intake import Followers, Intake
 from kalmansac.cli.live.lines import line_of
+from kalmansac.cli.live.routing import Router
 from kalmansac.filter.warming import warm
 from kalmansac.io import transports
 from kalmansac.io.messages import lines_of
@@ -53,10 +54,12 @@ class Session:
             raise ValueError(f"-o takes mqtt://HOST/TOPIC; for a file, write > {args.output}")
         self._destination = Topic(args.output) if args.output != "-" else None
         self._saved, self._unsaved = 0, False  # readings stepped as of the last checkpoint
+        self._router = Router(rig.config.inputs if rig else [], args.by)
+        self._resumed = bool(args.checkpoint and args.checkpoint.exists())
         if path := args.checkpoint:
             if not os.access(path.resolve().parent, os.W_OK):
                 raise OSError(f"cannot write {path}: its folder is missing or read-only")
-            if path.exists():
+            if self._resumed:
                 resuming.resume(path, self._followers)
                 _log.info("resumed from %s", path)
         self._closers: list[Callable[[], None]] = []
@@ -83,6 +86,7 @@ class Session:
                         await self._deliver()
             finally:
                 await self._save()
+                self._router.warn_of_unheard()
                 _log.info(self._stream.stats.summary)
 
     async def _deliver(self) -> None:
@@ -137,7 +141,7 @@ class Session:
             # With a checkpoint, the next run takes up this one's session.
             path, inbox = self._args.checkpoint, Inbox(MOST_WAITING)
             session = path and f"{socket.gethostname()} {path.resolve()} {address}"
-            self._closers.append(topic.subscribe(inbox, session))
+            self._closers.append(topic.subscribe(inbox, session, self._resumed))
         elif address == "-":
             inbox = transports.standard_input()
         else:
@@ -155,7 +159,8 @@ class Session:
         self._stream.stats.skip(fate, why)
 
     async def _items(self, inbox: Inbox, inputs: list[Input]) -> AsyncIterator[Any]:
-        intake, destination = Intake(self._followers, inputs, self._skip), self._destination
+        intake = Intake(self._followers, inputs, self._router, self._skip)
+        destination = self._destination
         async for message in inbox:
             if isinstance(message, OSError):
                 raise message
