@@ -39,33 +39,34 @@ def peel(
     task = whole.subset(np.arange(min(whole.rows, _SEARCHED)))
     points, free = np.ascontiguousarray(task.columns.T), np.ones(task.rows, bool)
     least, most = max(thresholds.grain(task), task.resolution), threshold or math.inf
+    first = 0.0  # the threshold of the first shape
     for share in _SHARES:
-        squares = np.maximum(reaches(task.columns, share), least**2)
-        refusals = 0
+        squares, refusals = np.maximum(reaches(task.columns, share), least**2), 0
         while refusals < _PATIENCE and np.count_nonzero(free) > task.sample_size + 1:
             if not (core := _search(task, _score(task, squares, free, least, most), random)):
                 break
-            if shaped := _settle(task, free, core, threshold):
+            if shaped := _settle(task, free, core, threshold, first):
                 own = free & (task.errors(shaped[0]) <= shaped[1] ** 2)
-                if free.all():
+                if not first:
                     # Some of any shape's rows line up far better, and are no second one. Nor is a
                     # slab of remote rows, whose neighbourhoods are wide.
-                    least = max(least, core / 10)
+                    first, least = shaped[1], max(least, core / 10)
                     most = min(most, max(math.sqrt(np.median(squares)) / _THIN, core))
                 free &= ~own
+                refusals += not own.any()
                 if not len(clump(shape, points, own, min(shaped[1], 2 * core))):
                     yield shaped
-            elif free.all():  # it may be part of a shape that is thicker than these neighbourhoods
+            elif not first:  # it may be part of a shape that is thicker than these neighbourhoods
                 break
             else:
                 free &= ~(task.errors(task.work.best) <= core**2)
                 refusals += 1
-        if share > _SHARES[0] and not free.all():  # a wider one would show only the scene's outline
+        if first and share > _SHARES[0]:  # a wider one would show only the scene's outline
             return
 
 
 def _settle(
-    task: Task, free: Mask, core: float, threshold: float | None
+    task: Task, free: Mask, core: float, threshold: float | None, first: float
 ) -> tuple[Any, float] | None:
     """`task.work.best` refined, and its threshold; None if it is a slice through a crowd."""
     model, left = task.work.best.copy(), task.subset(np.flatnonzero(free))
@@ -75,8 +76,9 @@ def _settle(
     limit = max(thresholds.settle(left, model, core), core)
     if limit < _TAILS * core and _has_edges(task, model, limit):
         return model, limit
-    model = task.work.best.copy()  # other shapes and clutter have widened the threshold
-    return (model, 2 * core) if not free.all() and _has_edges(task, model, 2 * core) else None
+    # Clutter has widened it, so the core must do, if that is as thin as the first shape.
+    model = task.work.best.copy()
+    return (model, 2 * core) if core < first and _has_edges(task, model, 2 * core) else None
 
 
 def _has_edges(task: Task, model: Any, limit: float) -> bool:
