@@ -3,8 +3,11 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 from test_cli import in_empty_folder, positions  # noqa: F401
@@ -28,7 +31,7 @@ import time
 import numpy as np
 
 def smooth(motion, x0, P0, steps, gain=1):
-    time.sleep(0.1)
+    time.sleep(0.07)
     x = x0
     for (reading,) in steps:
         x[:2] += gain * (reading.z.mean(axis=0) - x[:2])
@@ -71,7 +74,11 @@ def test_any_number_of_workers_and_any_interruption_give_the_same_results():
     assert study(STUDY, "--workers", "2", out="two").equals(one)
     assert len(Path("two/journal.jsonl").read_text().splitlines()) == len(lines) + 1
     page = Path("one/report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 4
+    assert page.count('src="data:image/svg+xml') == page.count("src=") == 4
+    assert f"kalmansac {version('kalmansac')}" in page
+    for name in "error", "lost", "calibration":
+        assert ElementTree.parse(f"one/{name}.svg").getroot().tag.endswith("svg")
+    assert Path("one/calibration.svg").read_text().count('id="axes_') == 2  # one for each share
     assert "<script" not in page
 
 
@@ -81,7 +88,30 @@ def test_a_users_estimator_is_tuned_and_its_failures_are_reported(capsys):
     assert len(runs) == 72 and 0 < len(failed) < 24
     assert f"{len(failed)} runs failed" in capsys.readouterr().err
     assert "&lt;b&gt;too far east" in Path("out/report.html").read_text()
-    assert set(runs.settings[runs.estimator == "mine:smooth"]) == {'{"gain": 0.9}'}
+    smooth = runs[runs.estimator == "mine:smooth"]
+    assert set(smooth.settings) == {'{"gain": 0.9, "q_factor": 1}'}
+    assert set(smooth.edge) == {"gain"}  # it ignores the motion, so no q_factor would be better
+    assert "mine:smooth: gain = 0.9, in 2 of 2" in Path("out/report.html").read_text()
+    assert (failed.lost == 1).all() and (failed.ratio == np.inf).all()
+    assert set(pd.read_csv("out/summary.csv").query("metric in ('lost', 'ratio')").runs) == {12}
+
+
+def test_a_users_estimator_gets_a_rivals_process_noise_when_the_truth_is_wilder():
+    Path("theirs.py").write_text(
+        "from kalmansac import sim\n"
+        "def gate(*given, size): return sim.ESTIMATORS['gate'].run(*given, size=size)"
+    )
+    tables = """
+    truth.q = 300
+    estimators.rival = { model = "gate", size = 1e-4 }
+    estimators.own = { model = "theirs:gate", size = 1e-4 }
+    estimators.fixed = { model = "gate", size = 1e-4, q_factor = 1 }
+    """
+    text = STUDY.replace('estimators = ["kalmansac", "plain"]', tables).replace("0.1, 0.5", "0.1")
+    runs = study(text.replace("seeds = 12", "seeds = 4"), "--workers", "1").set_index("estimator")
+    assert set(runs.settings["own"]) == {'{"q_factor": 64, "size": 0.0001}'}
+    assert set(runs.edge["own"]) == {"q_factor"} and runs.edge["fixed"].isna().all()
+    assert (runs.difference["own"] == 0).all() and (runs.difference["fixed"] > 1).all()
 
 
 def test_dask_gives_the_same_results_though_a_worker_is_killed():
@@ -144,6 +174,16 @@ def test_a_recorded_log_as_the_scene():
         ('"plain"', '"absent:run"', "cannot load 'absent:run'"),
         ("std = 1.0, ", "", "sensors.camera: 'std' is missing"),
         ('"Position"', '"Range"', "anchors"),
+        (' = ["kalmansac", "plain"]', ".gate.sise = 0.1", "did you mean 'size'?"),
+        (' = ["kalmansac", "plain"]', ".gate.size = 9.2", "gate: size must be a probability"),
+        (' = ["kalmansac", "plain"]', ".gate.size = []", "size needs at least one value"),
+        (' = ["kalmansac", "plain"]', ".gate = 3", "or tables such as [estimators.gate]"),
+        ("steps = 30", "truth.qq = 3", "truth: unknown key 'qq'"),
+        ("steps = 30", "truth.dims = 1", "cannot score 'y'"),
+        ("steps = 30", 'scored = ["w"]', "cannot score 'w'"),
+        ("steps = 30", 'scored = "x"', "scored must be a list"),
+        ("steps = 30", 'truth.q = 3\npath = "a.csv"', "only one of truth and path"),
+        ("steps = 30", 'dt = 3\npath = "a.csv"', "takes no dt"),
     ],
 )
 def test_mistakes_show_before_any_run(old, new, message, capsys):

@@ -34,8 +34,11 @@ def run(args: argparse.Namespace) -> None:
         args.study, out, processes=args.workers, scheduler=args.scheduler, quick=args.quick
     )
     print(f"{len(runs)} runs; wrote runs.csv, summary.csv and report.html in {out}")
+    if len(edged := runs.estimator[runs.edge != ""].unique()):
+        print(f"tuned to the edge of a range, as the report lists: {', '.join(edged)}")
     if len(failed := runs[runs.error != ""]):
         first = failed.iloc[0]
         raise ValueError(
-            f"{len(failed)} runs failed; the first, of {first.estimator}: {first.error}"
+            f"{len(failed)} runs failed, and count as lost; "
+            f"the first, of {first.estimator}: {first.error}"
         )

@@ -20,7 +20,7 @@ from kalmansac.sim.rivals import Result, Steps, View
 from kalmansac.sim.scene import Record, Scene
 
 # More process noise than the truth has is how most rivals best survive a manoeuvre.
-_Q_FACTORS = (1, 8, 64)
+Q_FACTORS = (1, 8, 64)
 _GATES = (1e-2, 1e-4, 1e-9)
 
 
@@ -31,6 +31,15 @@ class Estimator(NamedTuple):
     def grid(self) -> list[dict[str, Any]]:
         combinations = itertools.product(*self.choices.values())
         return [dict(zip(self.choices, values, strict=True)) for values in combinations]
+
+
+def scalable(run: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
+    """With one more setting, `q_factor`, which multiplies the process noise of its motion."""
+
+    def scaled(motion: Motion, *given: Any, q_factor: float = 1, **settings: Any) -> Iterator[Any]:
+        return run(motion if q_factor == 1 else motion.scaled(q_factor), *given, **settings)
+
+    return scaled
 
 
 def _ours(**changes: float) -> Estimator:
@@ -47,19 +56,19 @@ def _ours(**changes: float) -> Estimator:
         )
         return ((e.x, e.P, e.inliers) for e in itertools.starmap(kf.step, steps))
 
-    return Estimator(run, {})
+    return Estimator(scalable(run), {})
 
 
 def _rival(rule: Callable[..., rivals.Rule], **choices: Sequence[Any]) -> Estimator:
     def run(
-        motion: Motion, x0: Floats, P0: Floats, steps: Steps, q_factor: float = 1, **settings: Any
+        motion: Motion, x0: Floats, P0: Floats, steps: Steps, **settings: Any
     ) -> Iterator[Result]:
-        return rivals.follow(motion.scaled(q_factor), x0, P0, steps, rule(**settings))
+        return rivals.follow(motion, x0, P0, steps, rule(**settings))
 
-    return Estimator(run, choices | {"q_factor": _Q_FACTORS})
+    return Estimator(scalable(run), choices | {"q_factor": Q_FACTORS})
 
 
-def oracle(scene: Scene, records: list[Record]) -> Iterator[Result]:
+def oracle(scene: Scene, records: list[Record], q_factor: float = 1) -> Iterator[Result]:
     """It is told every label, the true noise, and when and how hard the target is shocked."""
     by_time = itertools.groupby(records, lambda record: record.reading.t)
     weights = {t: np.concatenate([r.labels / r.noise**2 for r in own]) for t, own in by_time}
@@ -73,19 +82,20 @@ def oracle(scene: Scene, records: list[Record]) -> Iterator[Result]:
     def rule(view: View) -> Result:
         return *view.update(weights[now[0]])[:2], weights[now[0]] > 0
 
-    return rivals.follow(scene.motion, scene.x0, scene.P0, timed(), rule, scene.shocks)
+    given = scene.motion, scene.x0, scene.P0, timed(), rule, scene.shocks
+    return scalable(rivals.follow)(*given, q_factor=q_factor)
 
 
 ESTIMATORS = {
     "kalmansac": _ours(),
-    "plain": Estimator(_rival(rivals.plain).run, {"q_factor": (0.001, 0.03, *_Q_FACTORS)}),
+    "plain": Estimator(_rival(rivals.plain).run, {"q_factor": (0.001, 0.03, *Q_FACTORS)}),
     "gate": _rival(rivals.gate, size=_GATES),
     "gate-reset": _rival(rivals.gate_with_reset, size=_GATES[:2], timeout=(2, 4, 10)),
     "huber": _rival(rivals.huber, bend=(0.1, 0.5, 1.5)),
     "student": _rival(rivals.student, dof=(0.3, 2, 8)),
     "wolf": _rival(rivals.wolf, scale=(0.5, 2, 8)),
     "pda": _rival(rivals.pda, density=(1e-4, 3e-3, 1e-1)),
-    "imm": Estimator(rivals.imm, {"ratio": (8, 64), "size": _GATES, "stay": (0.9, 0.99)}),
+    "imm": Estimator(scalable(rivals.imm), {"ratio": (8, 64), "size": _GATES, "stay": (0.9, 0.99)}),
     "batch-ransac": _rival(rivals.batch_ransac, threshold=(2.5, 4, 6)),
 }
 # Each sets a prior to zero, or makes a first guess certain, or else cuts the budget.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -18,13 +19,16 @@ from kalmansac._files import all_or_none
 from kalmansac.filter.warming import warm
 from kalmansac.io.output import write_table
 from kalmansac.sim import report, workers
+from kalmansac.sim.comparing import with_differences, with_failures
 from kalmansac.sim.journal import Journal
 from kalmansac.sim.metrics import judge_of, summarise
-from kalmansac.sim.study import Point, Study, lateness, read_study
+from kalmansac.sim.points import Point
+from kalmansac.sim.study import Study, read_study
+from kalmansac.sim.tuning import Choice, Settings, choose
 
 _FIRST_TUNING_SEED = 2**32
 
-Entrant = tuple[str, dict[str, Any]]  # an estimator's name and its settings
+Entrant = tuple[str, Settings]  # an estimator's name and its settings
 
 
 class Job(NamedTuple):
@@ -43,7 +47,7 @@ def run_study(
     scheduler: str | None = None,
     quick: bool = False,
 ) -> pd.DataFrame:
-    """Write `runs.csv`, `summary.csv` and `report.html` in the folder `out`, and return the runs.
+    """Write `runs.csv`, `summary.csv`, `report.html` and its figures in `out`; return the runs.
 
     It uses every core, or so many `processes`, or the Dask `scheduler` at this address. Runs that
     `out` already holds are not repeated. `quick` tries a little of each scene.
@@ -66,27 +70,36 @@ def run_study(
         )
         jobs = []
         for point in study.points:
-            best = [
-                (name, _best(study, point, seeds, name, grid, journal))
+            choices = {
+                name: choose(grid, functools.partial(_cost, study, point, seeds, journal, name))
                 for name, grid in grids.items()
-            ]
-            jobs += [
-                _job(study, point, seed, [*best, ("oracle", {})]) for seed in range(study.seeds)
-            ]
-        _finish("running", jobs, pool, journal)
+            } | {"oracle": Choice({}, [])}
+            entrants = [(name, choice.settings) for name, choice in choices.items()]
+            jobs += [(_job(study, point, seed, entrants), choices) for seed in range(study.seeds)]
+        _finish("running", [job for job, _ in jobs], pool, journal)
     runs = _table(study, jobs, journal)
-    summary = summarise(runs, ["case", *study.swept, "estimator"])
-    paths = [out / name for name in ("runs.csv", "summary.csv", "report.html", "overview.png")]
-    with all_or_none(paths) as drafts:
-        write_table(runs, paths[0], drafts[paths[0]])
-        write_table(summary, paths[1], drafts[paths[1]])
-        report.write(study, runs, summary, drafts[paths[2]], drafts[paths[3]])
+    _write(study, runs, out)
     return runs
 
 
+def _write(study: Study, runs: pd.DataFrame, out: Path) -> None:
+    summary = summarise(runs, ["case", *study.swept, "estimator"])
+    tables = {out / "runs.csv": runs, out / "summary.csv": summary}
+    files = {out / name: content for name, content in report.files(study, runs, summary).items()}
+    with all_or_none([*tables, *files]) as drafts:
+        for path, table in tables.items():
+            write_table(table, path, drafts[path])
+        for path, content in files.items():
+            drafts[path].write_bytes(content)
+    for stale in {out / f"{name}.svg" for name in report.FIGURES} - files.keys():
+        stale.unlink(missing_ok=True)
+
+
 def _job(study: Study, point: Point, seed: int, entrants: list[Entrant]) -> Job:
-    scene = json.dumps([study.version, point.scene, seed], default=str)
-    keys = (hashlib.sha256((scene + json.dumps(e)).encode()).hexdigest()[:24] for e in entrants)
+    scene = json.dumps([study.digest, point.scene, seed], default=str)
+    models = {name: table["model"] for name, table in point.estimators.items()}
+    texts = (scene + json.dumps([models.get(entrant[0]), entrant]) for entrant in entrants)
+    keys = (hashlib.sha256(text.encode()).hexdigest()[:24] for text in texts)
     return Job(point, seed, dict(zip(keys, entrants, strict=True)))
 
 
@@ -120,7 +133,7 @@ def _finish(phase: str, jobs: list[Job], pool: Executor, journal: Journal) -> No
 def _perform(job: Job) -> dict[str, dict[str, Any]]:
     """On a worker. Only the metrics come back, never a track."""
     warm(many="crowd" in job.point.scene)
-    judge, results = judge_of(job.point.build(job.seed), lateness(job.point)), {}
+    judge, results = judge_of(job.point.build(job.seed), job.point.lateness), {}
     for key, (name, settings) in job.entrants.items():
         try:
             with np.errstate(all="ignore"):  # a rival that diverges is a result
@@ -135,24 +148,17 @@ def _failure(error: Exception) -> dict[str, Any]:
     return {"error": f"{type(error).__name__}: {error}"[:500]}
 
 
-def _best(
-    study: Study,
-    point: Point,
-    seeds: range,
-    name: str,
-    grid: list[dict[str, Any]],
-    journal: Journal,
-) -> dict[str, Any]:
-    def cost(settings: dict[str, Any]) -> float:
-        keys = (
-            key for seed in seeds for key in _job(study, point, seed, [(name, settings)]).entrants
-        )
-        return sum(np.log(journal.results[key].get("ratio", np.inf) + 1e-300) for key in keys)
-
-    return min(grid, key=cost) if len(grid) > 1 else grid[0]
+def _cost(
+    study: Study, point: Point, seeds: range, journal: Journal, name: str, settings: Settings
+) -> float:
+    """A failure costs more than any error, but not so much that the other seeds cease to count."""
+    keys = (key for seed in seeds for key in _job(study, point, seed, [(name, settings)]).entrants)
+    return sum(np.log(journal.results[key].get("ratio", 1e300) + 1e-300) for key in keys)
 
 
-def _table(study: Study, jobs: list[Job], journal: Journal) -> pd.DataFrame:
+def _table(
+    study: Study, jobs: list[tuple[Job, dict[str, Choice]]], journal: Journal
+) -> pd.DataFrame:
     rows = [
         {
             "case": job.point.case,
@@ -160,13 +166,16 @@ def _table(study: Study, jobs: list[Job], journal: Journal) -> pd.DataFrame:
             "estimator": name,
             "settings": json.dumps(settings),
             "seed": job.seed,
+            "error": "",
+            "edge": ", ".join(choices[name].edges),
             **journal.results[key],
         }
-        for job in jobs
+        for job, choices in jobs
         for key, (name, settings) in job.entrants.items()
     ]
-    runs = pd.DataFrame(rows)
-    return runs.assign(error=runs.pop("error").fillna("") if "error" in runs else "")
+    scene = ["case", *study.swept]
+    runs = with_differences(with_failures(pd.DataFrame(rows), scene), scene)
+    return runs.assign(edge=runs.pop("edge"), error=runs.pop("error"))
 
 
 def _cell(value: Any) -> Any:

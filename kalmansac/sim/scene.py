@@ -52,6 +52,25 @@ class Scene:
     controls: list[Control] = field(default_factory=list)
     shocks: dict[int, Floats] = field(default_factory=dict)  #: sudden changes of state, by step
     endings: tuple[float, ...] = ()  #: the times at which spells of a fault end
+    scored: tuple[str, ...] = ()  #: the states, of one unit, whose error counts; else the positions
+    source: Scene | None = None  #: the same scene in the terms of its true motion, if that differs
+    modelled: bool = True  #: false if no motion made the path, so that the oracle must be tuned
+
+    def __post_init__(self) -> None:
+        true = (self.source or self).motion.states
+        if missing := [n for n in self.judged if n not in true or n not in self.motion.states]:
+            shared = [name for name in self.motion.states if name in true]
+            raise ValueError(f"cannot score {missing[0]!r}: scored must name some of {shared}")
+
+    @property
+    def judged(self) -> tuple[str, ...]:
+        """The states whose error counts: those `scored`, or else the positions, or else all."""
+        return self.scored or self.motion.positions or self.motion.states
+
+    @property
+    def mixed(self) -> bool:
+        """Whether those may differ in their units, so that each counts relative to the oracle's."""
+        return not (self.scored or self.motion.positions) and len(self.judged) > 1
 
     def delivered(self, lateness: float = 0.0) -> list[Record]:
         """In order of time, without those that came more than `lateness` after a later one."""

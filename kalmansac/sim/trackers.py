@@ -13,7 +13,7 @@ from kalmansac.filter.many.tracker import MultiTracker
 from kalmansac.motion import Motion
 from kalmansac.sensors import Reading
 from kalmansac.sim.crowds import Crowd
-from kalmansac.sim.estimators import Estimator
+from kalmansac.sim.estimators import Estimator, scalable
 
 Frames = Iterator[tuple[Ints, Floats]]
 
@@ -103,7 +103,7 @@ def _ours(motion: Motion, readings: Sequence[Reading]) -> Frames:
 
 
 TRACKERS = {
-    "kalmansac": Estimator(_ours, {}),
+    "kalmansac": Estimator(scalable(_ours), {}),
     "nearest-neighbour": Estimator(
         nearest_neighbour,
         {"gate": (3, 4, 5), "hits": (2, 3, 5), "misses": (2, 3, 5), "speed": (0.5, 2, 8)},

@@ -102,10 +102,9 @@ def simulate(
     The path's noise, each sensor's and each fault's have random numbers of their own, so changing
     one fault changes nothing else.
     """
-    if not (isinstance(steps, int) and steps >= 2 and dt > 0 and rigs):
-        raise ValueError("a scene needs a sensor, two or more steps, and a positive dt")
-    if steps * sum(rig.rows or 1 for rig in rigs) > MOST_ROWS:
-        raise ValueError(f"a scene holds at most {MOST_ROWS:,} rows")
+    check_size(steps, rigs)
+    if not dt > 0:
+        raise ValueError(f"a scene needs a positive dt, got {dt}")
     n, drawn = len(motion.states), list(seeded(faults, seed))
     times: Floats = np.arange(steps, dtype=np.float64) * float(dt)
     x0 = np.zeros(n) if x0 is None else shaped("x0", finite("x0", x0), (n,))
@@ -132,11 +131,7 @@ def inject(
     motion: Motion, messages: Iterable[Message], faults: Iterable[Fault] = (), *, seed: int = 0
 ) -> Scene:
     """A recorded log with faults added. Its truth is the smoothed track of the log as it was."""
-    messages, faults = sorted(messages, key=lambda message: message.t), list(faults)
-    if shocks := [fault for fault in faults if isinstance(fault, Shock)]:
-        raise ValueError(
-            f"{type(shocks[0]).__name__} changes the path, which a recording has fixed"
-        )
+    messages, faults = sorted(messages, key=lambda message: message.t), unshocked(faults)
     track = KalmanSAC(motion).run(messages).smooth()
     if not (track.status == Status.TRACKING).any():
         raise ValueError("the log never fixes the state")
@@ -148,6 +143,22 @@ def inject(
     controls = [message for message in messages if isinstance(message, Control)]
     scene = Scene(motion, track.x[0], 25 * track.P[0], track.t, track.x, records, controls)
     return spoil(scene, list(seeded(faults, seed)))
+
+
+def check_size(steps: int, rigs: Sequence[Rig]) -> None:
+    if not (isinstance(steps, int) and steps >= 2 and rigs):
+        raise ValueError("a scene needs a sensor, and two or more steps")
+    if steps * sum(rig.rows or 1 for rig in rigs) > MOST_ROWS:
+        raise ValueError(f"a scene holds at most {MOST_ROWS:,} rows")
+
+
+def unshocked(faults: Iterable[Fault]) -> list[Fault]:
+    """The faults of a recording."""
+    for fault in (faults := list(faults)):
+        if isinstance(fault, Shock):
+            name = type(fault).__name__
+            raise ValueError(f"{name} changes the path, which a recording has fixed")
+    return faults
 
 
 def observe(
