@@ -211,7 +211,7 @@ def _grid(
 
 
 def _name(axes: Axes, title: str, letters: int = 42) -> None:
-    axes.set_title(_plain(textwrap.fill(title, letters)), loc="left", size=10, weight="bold")
+    axes.set_title(_plain(textwrap.fill(title, letters)), loc="left", size=10, weight="bold", pad=9)
 
 
 def _with_legend(figure: Figure) -> Figure:

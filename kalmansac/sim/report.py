@@ -71,8 +71,9 @@ details { overflow-x: auto; margin: .4em 0 }
 table { border-collapse: collapse; font-size: 13px; margin: .6em 0; white-space: nowrap }
 th, td { padding: .25em .5em; text-align: right; border-bottom: 1px solid #e8ebee }
 th { white-space: normal; vertical-align: bottom }
-tr > :first-child, tr > :last-child { text-align: left }
-td:last-child { white-space: normal; min-width: 11em }
+tr > :first-child { text-align: left; white-space: normal; min-width: 11em }
+td { vertical-align: top }
+td + td small { white-space: normal }
 small { color: #6b7680; display: block }
 .failed { background: #fdecea; overflow-wrap: anywhere }
 .note, mark { background: #fff3cd }
@@ -206,12 +207,11 @@ def _tables(study: Study, runs: pd.DataFrame, summary: pd.DataFrame) -> list[str
         if len(tables) == _MOST_TABLES:
             return [*tables, "<p>summary.csv has the rest.</p>"]
         swept = {name: v for name, v in zip(keys[1:], values[1:], strict=True) if pd.notna(v)}
-        lines = [
-            "".join(f"<th>{escape(name)}" for name in ("Estimator", *columns.values(), "Settings"))
-        ]
+        lines = ["".join(f"<th>{escape(name)}" for name in ("Estimator", *columns.values()))]
         for name, rows in own.groupby("estimator", sort=False):
             cells = {row.metric: _cell(row) for row in rows.itertuples()}
-            texts = [escape(name), *(cells.get(m, "") for m in columns), _settings(rows.iloc[0])]
+            who = f"{escape(name)}<small>{_settings(rows.iloc[0])}</small>"
+            texts = [who, *(cells.get(metric, "") for metric in columns)]
             lines.append("".join(f"<td>{text}" for text in texts))
         title = escape(figures.title_of(values[0], swept))
         rows = "".join(f"<tr>{line}" for line in lines)
@@ -228,8 +228,9 @@ def _settings(row: Any) -> str:
 
 def _cell(row: Any) -> str:
     share = row.metric in ("lost", "coverage_95", "precision", "recall")
+    usual = ".2g" if row.metric.startswith("difference") and abs(row.value) < 1 else ".3g"
     value, low, high = (
-        format(v, ".0%" if share else ".0f" if 999 < abs(v) < 1e6 else ".3g").replace("inf", "∞")
+        format(v, ".0%" if share else ".0f" if 999 < abs(v) < 1e6 else usual).replace("inf", "∞")
         for v in (row.value, row.low, row.high)
     )
-    return f"{value}<small>{low} to {high}</small>"
+    return f"{value}<small>{low} to&nbsp;{high}</small>"
