@@ -102,7 +102,7 @@ def test_a_users_estimator_gets_a_rivals_process_noise_when_the_truth_is_wilder(
         "def gate(*given, size): return sim.ESTIMATORS['gate'].run(*given, size=size)"
     )
     tables = """
-    truth.q = 300
+    truth.q = 100
     estimators.rival = { model = "gate", size = 1e-4 }
     estimators.own = { model = "theirs:gate", size = 1e-4 }
     estimators.fixed = { model = "gate", size = 1e-4, q_factor = 1 }
