@@ -12,7 +12,7 @@ import numpy as np
 from kalmansac import ransac
 from kalmansac._arrays import Floats
 from kalmansac._files import all_or_none
-from kalmansac.cli.options import check_paths, positive, positives
+from kalmansac.cli.options import check_paths, positive, sizes
 
 if TYPE_CHECKING:
     from kalmansac.io.table import Table
@@ -48,7 +48,7 @@ def add_command(commands: Any) -> None:
     add("--threshold", type=positive, help="the greatest distance of an inlier; else estimated")
     add("--method", help="a method's name, in place of the default")
     add("--degree", type=int, default=2, help="of a polynomial (2)")
-    add("--camera", type=positives, metavar="FX,FY,CX,CY", help="for a pose or a relative pose")
+    add("--camera", type=sizes, metavar="FX,FY,CX,CY", help="for a pose or a relative pose")
     add("--decimal", choices=".,", metavar="MARK", help=". or , if the file is ambiguous")
     parser.set_defaults(run=run)
 
@@ -78,7 +78,8 @@ def run(args: argparse.Namespace) -> None:
     with all_or_none(outputs) as drafts:
         if args.many:
             found = ransac.fit_many(model, *data, **options, **limits)
-            fits, labels, why = found.fits, found.labels, "no model is better than chance"
+            large = f" of at least {args.min_size} rows" if args.min_size else ""
+            fits, labels, why = found.fits, found.labels, f"no model{large} is better than chance"
         else:
             fit = ransac.fit(model, *data, **options)
             fits, labels, why = (fit,) * bool(fit), fit.inliers - 1, fit.reason

@@ -4,42 +4,68 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import entry, kernel
-from kalmansac._rotations import Vector, dot, plus, times
+from kalmansac._rotations import Vector, dot, plus, times, vector
 from kalmansac.ransac import parallax
+from kalmansac.ransac.models.axial import Line3D
 from kalmansac.ransac.models.base import BuiltIn, Matching, Shape
 from kalmansac.ransac.models.linear import Plane
+from kalmansac.ransac.models.transforms import Rigid, Similarity
 from kalmansac.ransac.scale import log_false_alarms
-from kalmansac.ransac.solving import CHANCE, Fit, Wish, refused
+from kalmansac.ransac.solving import CHANCE, Fit, Wish, degenerate, refused
 from kalmansac.ransac.task import bind
 
 _WITNESSES, _TRIES = 48, 12  # inliers, and anchors among them
 _ROUNDING = 1e-11  # of a squared length, in single precision
-_SHUFFLED = 20_000  # mismatched rows, at least
+_SHUFFLED = 20_000  # mismatched rows
+_NOISE = 6.0  # times the median distance
 
 
 def review(
     model: BuiltIn, table: Floats, fit: Fit, wish: Wish, again: Callable[[Ints], Fit]
 ) -> Fit:
     """`again` searches only some rows."""
+    if isinstance(model, Line3D) and not _beats_a_surface(model, table, fit):
+        return refused(fit, CHANCE)
     if isinstance(model, Shape):
         return _beyond_a_clump(model, table, fit, again)
     if not isinstance(model, Matching):
         return fit
     inliers = int(np.count_nonzero(fit.inliers))
-    if 3 * inliers < len(table) and not _beats_shuffling(model, table, fit, inliers):
+    doubtful = wish.threshold is None or 3 * inliers < len(table)
+    if doubtful and not _beats_shuffling(model, table, fit, inliers):
         return refused(fit, CHANCE)
-    return parallax.review(model, table, fit, wish) if isinstance(model, parallax.TwoViews) else fit
+    if isinstance(model, parallax.TwoViews):
+        return parallax.review(model, table, fit, wish)
+    if isinstance(model, Rigid | Similarity) and table.shape[1] == 6:
+        core = _tight_core(model, table, table[:, 3:].copy(), fit, True)
+        if len(core) and np.count_nonzero(fit.inliers & ~core) < 2:
+            return degenerate(fit, "they lie along a line, about which any turn fits")
+    return fit
+
+
+def _beats_a_surface(model: Line3D, table: Floats, fit: Fit) -> bool:
+    """A line in a floor holds a quarter of the rows within four thresholds, and not a sixteenth."""
+    near = int(np.count_nonzero(model.distances(fit.params, table) <= 4 * fit.threshold))
+    inliers = int(np.count_nonzero(fit.inliers))
+    return inliers == near or log_false_alarms(near, inliers, 2, math.log(0.25)) < 0
+
+
+def _tight_core(model: BuiltIn, table: Floats, points: Floats, fit: Fit, rod: bool) -> Mask:
+    """`_core` at the scale of the noise, since a threshold may be generous."""
+    if not len(core := _core(points, fit.inliers, fit.threshold, rod)):
+        return core
+    noise = float(np.median(model.distances(fit.params, table[fit.inliers])))
+    return _core(points, fit.inliers, min(fit.threshold, _NOISE * noise), rod)
 
 
 def _beats_shuffling(model: Matching, table: Floats, fit: Fit, inliers: int) -> bool:
     """Keypoints crowd together and scans lie on surfaces, so wrong matches fit more often."""
-    rows, side = len(table), (table.shape[1] + 1) // 2
+    rows, side = len(table), model.side(table.shape[1])
 
     def hits(first: Floats, second: Floats) -> int:
         shuffled = np.concatenate([first[:, :side].T, second[:, side:].T]).T
@@ -48,17 +74,21 @@ def _beats_shuffling(model: Matching, table: Floats, fit: Fit, inliers: int) -> 
     half = rows // 2
     if inliers > 10 * (hits(table[:half], table[-half:]) + 4):  # which settles most
         return True
-    mine, other = np.random.default_rng(0).integers(rows, size=(2, max(_SHUFFLED, 4 * rows)))
+    mine, other = np.random.default_rng(0).integers(
+        rows, size=(2, max(min(_SHUFFLED, 20 * rows**2), 4 * rows))
+    )
     mine, other = mine[mine != other], other[mine != other]
     chance = (hits(table[mine], table[other]) + 0.1) / len(mine)
     size, rows = model.sizes((side, table.shape[1] - side))[0], np.isfinite(table).all(1).sum()
-    return inliers == rows or log_false_alarms(rows, inliers, size, math.log(chance)) < 0
+    return (
+        inliers == rows <= 2 * size or log_false_alarms(rows, inliers, size, math.log(chance)) < 0
+    )
 
 
 def _beyond_a_clump(model: Shape, table: Floats, fit: Fit, again: Callable[[Ints], Fit]) -> Fit:
     """Any shape through a clump holds all of it, as any plane through a rod does."""
-    rod, core = isinstance(model, Plane), clump(model, table, fit.inliers, fit.threshold)
-    if not len(core):
+    rod = isinstance(model, Plane)
+    if not len(core := _tight_core(model, table, table, fit, rod)):
         return fit
     rest = np.flatnonzero(~core & np.isfinite(table).all(axis=1))
     if not (len(rest) or rod):  # the threshold is as wide as the data
@@ -81,7 +111,7 @@ def _beyond_a_clump(model: Shape, table: Floats, fit: Fit, again: Callable[[Ints
     if own < 0:
         return fit
     place = "along a line" if rod else "in one clump"
-    return refused(replace(fit, reason=""), f"the inliers are degenerate: they lie {place}")
+    return degenerate(fit, f"they lie {place}")
 
 
 def clump(model: Shape, points: Floats, inliers: Mask, threshold: float) -> Mask:
@@ -100,22 +130,22 @@ def _core(points: Floats, inliers: Mask, threshold: float, rod: bool) -> Mask:
             count += 1
             if count == _WITNESSES:
                 break
+    best = (0, 0.0, (0.0, 0.0, 0.0), (0.0, 0.0, 0.0))
     for k in range(min(_TRIES, count) if count > 3 else 0):
-        other = own[(k + count // 2) % count]
-        anchor = (own[k, 0], own[k, 1], own[k, 2])
-        way = plus((other[0], other[1], other[2]), anchor, -1.0)
+        anchor = vector(own[k], 0)
+        way = plus(vector(own[(k + count // 2) % count], 0), anchor, -1.0)
         bound = threshold**2 + _ROUNDING * dot(way, way)
         way = times(way, 1 / math.sqrt(dot(way, way) + 1e-300) if rod else 0.0)
         near = 0
         for m in range(count):
-            near += _away((own[m, 0], own[m, 1], own[m, 2]), anchor, way) <= bound
-        if 2 * near > count + 2 + 2 * rod or near == count:
-            core = np.empty(rows, np.bool_)
-            for i in range(rows):
-                point = (points[i, 0], points[i, 1], points[i, dims - 1] * (dims == 3))
-                core[i] = _away(point, anchor, way) <= 4 * bound
-            return core
-    return np.empty(0, np.bool_)
+            near += _away(vector(own[m], 0), anchor, way) <= bound
+        best = (near, bound, anchor, way) if near > best[0] else best
+    near, bound, anchor, way = best
+    core = np.empty(rows if 2 * near > count + 2 + 2 * rod or 0 < near == count else 0, np.bool_)
+    for i in range(len(core)):
+        point = (points[i, 0], points[i, 1], points[i, dims - 1] * (dims == 3))
+        core[i] = _away(point, anchor, way) <= 4 * bound
+    return core
 
 
 @kernel

@@ -101,9 +101,9 @@ def without_repeats(
     task = bind(model, data, random, among)
     if task.sample_size == 1 and not once:  # such a model is the commonest value
         return task
-    kept = repeats.usual(task.columns, once)
+    kept = repeats.usual(task.columns, task.sample_size, once)
     if isinstance(model, Matching):
-        for side in np.split(task.columns, [(len(task.columns) + 1) // 2]):
+        for side in np.split(task.columns, [model.side(len(task.columns))]):
             kept &= repeats.usual(side)
     if not task.sample_size <= np.count_nonzero(kept) < task.rows:
         return task

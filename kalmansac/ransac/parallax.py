@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, cast
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
 from kalmansac._arrays import Floats, frozen
 from kalmansac.ransac import methods
-from kalmansac.ransac.models.compiled import Stepwise
-from kalmansac.ransac.models.frames import Frame
 from kalmansac.ransac.models.fundamental import Fundamental, Parallax
 from kalmansac.ransac.models.homography import Homography
 from kalmansac.ransac.models.relative import RelativePose
 from kalmansac.ransac.refinement import Refit
 from kalmansac.ransac.scoring import Tukey
 from kalmansac.ransac.shortcut import fit_directly
-from kalmansac.ransac.solving import Fit, Wish, choose, fit_task, refused
+from kalmansac.ransac.solving import Fit, Wish, choose, degenerate, fit_task
 from kalmansac.ransac.task import bind
 from kalmansac.ransac.thresholds import MEDIANS
 
@@ -29,8 +28,7 @@ _WITNESSES, _TRIES = 64, 30  # inliers, and samples of them, to find a plane tha
 _APART = 6.0  # deviations of a Sampson distance, past which a match is off the plane
 _DOMINANT = 0.6  # of the inliers
 _IN_VIEW = 0.96  # the share of a plane that is ahead, less that which is behind
-_ALIKE = 0.995  # the cosine between two directions of travel
-_CAUTION = math.log(100.0)  # an epipole may be one in so many false alarms
+_CAUTION = math.log(20.0)  # an epipole may be one in so many false alarms
 
 
 @np.errstate(all="ignore")
@@ -38,44 +36,43 @@ def review(model: TwoViews, table: Floats, fit: Fit, wish: Wish) -> Fit:
     """If a plane holds most inliers, choose the epipole by the matches that are off it."""
     if (found := _dominant_plane(model, table, fit)) is None:
         return fit
-    H, apart = found
-    limit = min(apart / 2, fit.threshold)
-
-    def off(plane: Floats) -> tuple[Floats, Floats]:
-        shifts = _PLANE.distances(plane, table)
-        beyond = (shifts > apart) & np.isfinite(shifts)
-        return table[beyond], shifts[beyond]
-
     if isinstance(model, RelativePose):
-        calibrated: Any = np.linalg.solve(model.K2, H @ model.K)
-        left, _, right = np.linalg.svd(calibrated)
-        turn = off(model.K2 @ left @ right @ np.linalg.inv(model.K))
-        if _log_false_alarms(model, fit, *turn, limit, 2) >= 0:
-            return _degenerate(fit, "a turn alone explains them, so they show no translation")
-        starts = _poses(model, calibrated, table[_PLANE.distances(H, table) <= apart])
-    else:
-        starts = _epipoles(H, off(H)[0], limit, wish)
-    others = [_polished(model, table, fit, start) for start in starts]
-    others = [other for other in others if not wish.constraint or wish.constraint(other.params)]
-    chosen = 2 if isinstance(model, Fundamental) else 0  # a plane leaves a pose no freedom
-    alarms = [_log_false_alarms(model, one, *off(H), limit, chosen) for one in (fit, *others)]
+        return _review_pose(model, table, fit, wish, *found)
+    H, apart = found
+    starts = _epipoles(H, table, apart, fit, wish)
+    options = [fit, *_polished(model, table, fit, wish, starts)]
+    alarms = [_log_false_alarms(option.params, H, table, apart, 2) for option in options]
     if min(alarms) < 0:
-        return (fit, *others)[int(np.argmin(alarms))]
-    if isinstance(model, Fundamental):
-        return _degenerate(fit, "one homography explains them, so fit a Homography")
-    if len(others) == 2 and others[0].params[:, 3] @ others[1].params[:, 3] < _ALIKE:
-        return _degenerate(fit, "they lie on a plane, which two poses fit equally well")
-    return others[0] if others else fit
+        return options[int(np.argmin(alarms))]
+    return degenerate(fit, "one homography explains them, so fit a Homography")
 
 
-def _degenerate(fit: Fit, why: str) -> Fit:
-    return refused(replace(fit, reason=""), f"the inliers are degenerate: {why}")
+def _review_pose(
+    model: RelativePose, table: Floats, fit: Fit, wish: Wish, H: Floats, apart: float
+) -> Fit:
+    """The plane allows two poses. If it is at infinity, it gives only the turn."""
+    calibrated: Any = np.linalg.solve(model.K2, H @ model.K)
+    left, _, right = np.linalg.svd(calibrated)
+    R = left @ right * np.linalg.det(left @ right)
+    turn = model.K2 @ R @ np.linalg.inv(model.K)
+    twins = _poses(model, calibrated, table[_PLANE.distances(H, table) <= apart])
+    starts = [fit.params, *twins]
+    for F in _epipoles(turn, table, apart, fit, wish):
+        t = np.linalg.svd(F.T @ model.K2)[2][-1]
+        starts += [np.column_stack([R, t]), np.column_stack([R, -t])]
+    best = [*_polished(model, table, fit, wish, starts), fit][0]
+    F = model.fundamental(best.params)
+    if _log_false_alarms(F, turn, table, apart, 2) >= 0:
+        return degenerate(fit, "a turn alone explains them, so they show no translation")
+    if len(twins) == 2 and _log_false_alarms(F, H, table, apart, 0) >= 0:
+        return degenerate(fit, "they lie on a plane, which two poses fit equally well")
+    return best
 
 
 def _dominant_plane(model: TwoViews, table: Floats, fit: Fit) -> tuple[Floats, float] | None:
     """Its homography, and the distance past which a match is off it."""
     own = table[fit.inliers]
-    if len(own) < 12:  # any four lie on a plane, and so few show nothing of the noise
+    if len(own) < 9:  # any four lie on a plane, and so few show nothing of the noise
         return None
     some = np.ascontiguousarray(own[:: -(-len(own) // _WITNESSES)])
     distances = np.sort(model.distances(fit.params, some))
@@ -89,12 +86,14 @@ def _dominant_plane(model: TwoViews, table: Floats, fit: Fit) -> tuple[Floats, f
     ).params, apart
 
 
-def _epipoles(H: Floats, matches: Floats, limit: float, wish: Wish) -> list[Floats]:
+def _epipoles(H: Floats, table: Floats, apart: float, fit: Fit, wish: Wish) -> list[Floats]:
     """The best F that the plane allows, if there is one."""
-    if len(matches) < 3:
+    shifts = _PLANE.distances(H, table)
+    if len(matches := table[(shifts > apart) & np.isfinite(shifts)]) < 3:
         return []
     model, random = Parallax(H), np.zeros(1, np.uint64)
-    task, wish = bind(model, np.hsplit(matches, 2), random), Wish(limit, 0.999, wish.max_trials)
+    task = bind(model, np.hsplit(matches, 2), random)
+    wish = Wish(min(apart / 2, fit.threshold), 0.999, wish.max_trials)
     task = replace(task, reach=0.0)  # it is tested against chance afterwards
     fit = fit_task(task, choose(None, model, task, wish), wish, random, task.rows)
     return [fit.params] if fit else []
@@ -119,25 +118,39 @@ def _poses(model: RelativePose, H: Floats, matches: Floats) -> list[Floats]:
     return poses
 
 
-def _polished(model: TwoViews, table: Floats, fit: Fit, params: Floats) -> Fit:
-    task = bind(model, np.hsplit(table, 2), np.zeros(1, np.uint64))
-    (origin, unit, spread), problem = task.frame, cast(Stepwise, task.problem).whole
-    own = problem.publish(model.vector(params.copy()), Frame(-origin / unit, 1 / unit, spread))
+def _polished(
+    model: TwoViews, table: Floats, fit: Fit, wish: Wish, starts: list[Floats]
+) -> list[Fit]:
+    """The fits that these params lead to, best first."""
+    task, found = bind(model, np.hsplit(table, 2), np.zeros(1, np.uint64)), []
     bound = (fit.threshold / task.unit) ** 2
     score = Tukey(bound, bound * task.widening**2)
-    task.refine(own, score, Refit(methods.LAST_ROUNDS, 1e-5 * bound, False))
-    params = task.export(own)
-    return replace(fit, params=params, inliers=frozen(task.distances(params) <= fit.threshold))
+    for start in starts:
+        own = model.adopt(start, task.frame)
+        cost = task.refine(own, score, Refit(methods.LAST_ROUNDS, 1e-5 * bound, False)).cost
+        params = task.export(own)
+        if math.isfinite(cost) and (not wish.constraint or wish.constraint(params)):
+            inliers = frozen(task.distances(params) <= fit.threshold)
+            found.append((cost, replace(fit, params=params, inliers=inliers)))
+    return [polished for _, polished in sorted(found, key=itemgetter(0))]
 
 
-def _log_false_alarms(
-    model: TwoViews, fit: Fit, matches: Floats, shifts: Floats, limit: float, chosen: int
-) -> float:
-    """Of so many matches in line with one epipole. A short shift is in line with most."""
-    spare = np.count_nonzero(model.distances(fit.params, matches) <= limit) - chosen
-    expected = 2 / math.pi * np.arcsin(np.minimum(math.sqrt(2) * limit / shifts, 1.0)).sum()
-    if not spare > expected > 0:
-        return math.inf
-    # Poisson's tail, for each choice of the matches that give the epipole.
-    tail = spare * math.log(expected) - expected - math.lgamma(spare + 1)
-    return tail - math.log1p(-expected / (spare + 1)) + chosen * math.log(len(matches)) + _CAUTION
+def _log_false_alarms(F: Floats, H: Floats, table: Floats, apart: float, chosen: int) -> float:
+    """Of so many matches whose shifts from the plane run along their epipolar lines.
+
+    By chance a shift has any direction. A few long ones can show the epipole, and so can many
+    short ones. `chosen` is how many matches an epipole could be made to fit.
+    """
+    src = np.column_stack([table[:, :2], np.ones(len(table))])
+    lines, lengths = src @ F.T, _PLANE.distances(H, table)
+    offsets = np.sum(lines[:, :2] * table[:, 2:], axis=1) + lines[:, 2]
+    sines = np.minimum(np.abs(offsets) / np.hypot(lines[:, 0], lines[:, 1]) / lengths, 1.0)
+    least = math.inf
+    for shortest in apart, apart / 3:
+        angles = np.sort(np.arcsin(sines[(lengths > shortest) & np.isfinite(sines)]))[chosen:]
+        if rows := len(angles):
+            counts = np.arange(1, rows + 1)
+            ways = np.cumsum(np.log((rows - counts + 1) / counts))  # to choose so many
+            alarms = ways + counts * np.log(np.maximum(2 / math.pi * angles, 1e-4))
+            least = min(least, alarms.min() + (chosen + 1) * math.log(rows + chosen))
+    return least + _CAUTION

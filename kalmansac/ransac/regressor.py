@@ -36,15 +36,20 @@ class Regressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore[name
         self.method, self.random_state = method, random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Weights count in the last fit, to the inliers. A row with none is left out."""
+        """Inliers are fitted with their weights. A row with none is left out."""
         X, y = _checks.validate_data(self, X, y, y_numeric=True, dtype=np.float64)
         weights = _weights(sample_weight, len(y))
         options, used = self.get_params(), weights > 0
         seed = int(_checks.check_random_state(options.pop("random_state")).randint(2**31))
-        targets = np.where(used, y, np.nan)
-        if found := used.sum() > X.shape[1] and fit(Regression(), X, targets, rng=seed, **options):
+        # Rows of far less than the mean weight get a say in the search only in proportion.
+        searched = np.random.default_rng(seed).random(len(y)) < 4 * weights / weights.mean()
+        targets = np.where(searched, y, np.nan)
+        if found := searched.sum() > X.shape[1] and fit(
+            Regression(), X, targets, rng=seed, **options
+        ):
             self.coef_, self.intercept_ = found.params[:-1], float(found.params[-1])
-            self.inlier_mask_, self.threshold_ = found.inliers.copy(), found.threshold
+            near = Regression().residuals(found.params, X, y) <= found.threshold
+            self.inlier_mask_, self.threshold_ = near & used, found.threshold
         else:
             category = require("sklearn.exceptions", "sklearn").ConvergenceWarning
             warnings.warn(

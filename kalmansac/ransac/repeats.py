@@ -13,6 +13,7 @@ from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import entry
 
 _GLANCE = 512  # rows, which are in random order
+_FEW = 3  # copies
 _UNUSUAL = 0.1  # the share of values that are repeated more often than is usual
 
 
@@ -50,16 +51,20 @@ def distinct(columns: Floats) -> Ints:
     return np.flatnonzero(firsts(columns, columns.shape[1])[1] == 0)
 
 
-def usual(columns: Floats, once: bool = False) -> Mask:
+def usual(columns: Floats, sample_size: int | None = None, once: bool = False) -> Mask:
     """The rows to keep, so that no value counts more than twice as often as is usual.
 
-    With `once`, mere copies go too. They stay if repeats are the rule, as among a few whole
-    numbers, since how often a row occurs then matters.
+    What a sample's worth of values do is usual too, since they determine a model. With `once`,
+    mere copies go. They stay if repeats are the rule, as among a few whole numbers, since how
+    often a row occurs then matters.
     """
     turn = firsts(columns, columns.shape[1])[1]
     values = np.bincount(turn)  # how many occur more than 0, 1, 2... times
-    kept = turn < 2 * max(int(np.count_nonzero(values > max(_UNUSUAL * values[0], 1))), 1)
+    enough = min(max(_UNUSUAL * values[0], 1) + 1, max(sample_size or math.inf, 2))
+    kept = turn < 2 * max(int(np.count_nonzero(values >= enough)), 1)
     if once and len(values) > 1:
-        kept &= turn % np.count_nonzero(values == values[0]) == 0  # a file saved several times
-        return turn == 0 if np.count_nonzero(kept) < 2 * values[0] else kept
+        saved = np.count_nonzero(values == values[0])  # so many times, as a whole file may be
+        kept &= turn % saved == 0
+        if np.mean(turn[kept] >= _FEW * saved) < _UNUSUAL:
+            return turn == 0
     return kept

@@ -40,7 +40,7 @@ def fit_directly(
         return None
     threshold = float(wish.threshold)  # type: ignore[arg-type]
     arena = Arena(np.empty(arena_words(model, length, rows)), np.empty(1, np.int64))
-    shape = (*model.units(widths), model.sides(widths), size, length, solutions, dims)
+    shape = (*model.units(widths), model.side(width), size, length, solutions, dims)
     noise = threshold, methods.DEVIATIONS[dims], model.widening, wish.confidence
     problem = model.problem(np.empty((width, rows)), arena)
     vector, inliers, trials, reason = _fit(

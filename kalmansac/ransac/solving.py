@@ -170,8 +170,12 @@ def _no_model(task: Task, threshold: float, outcome: Outcome, why: str) -> Fit:
 def refused(fit: Fit, why: str) -> Fit:
     """The same search, with no model."""
     if fit.reason == "max_trials":
-        why += f", when the trials ran out at {fit.trials:,} (max_trials)"
+        why += f"; the trials ran out at {fit.trials:,} (max_trials)"
     return replace(fit, params=None, inliers=frozen(np.zeros_like(fit.inliers)), reason=why)
+
+
+def degenerate(fit: Fit, why: str) -> Fit:
+    return refused(fit, f"the inliers are degenerate: {why}")
 
 
 def _failure(outcome: Outcome, task: Task, method: Method) -> str | None:

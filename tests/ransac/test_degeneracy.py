@@ -176,3 +176,33 @@ def test_real_roots_are_numpy_s(degree):
         found, expected = np.empty(degree), np.roots(polynomial[::-1])
         count = real_roots(Arena(np.empty(99), np.zeros(1, int)), polynomial, -1.0, found)
         assert_allclose(np.sort(found[:count]), np.sort(expected[expected.imag == 0].real), 1e-6)
+
+
+@pytest.mark.parametrize("threshold", [0.1, None])
+@pytest.mark.parametrize("levels", [2, 7])
+def test_repeats_that_determine_a_model_all_count(levels, threshold):
+    for rng in map(np.random.default_rng, range(4)):
+        x = rng.integers(levels, size=400).astype(float)
+        y = np.where(np.arange(400) < 100, rng.uniform(0, 20, 400), 2 * x + 1)
+        line = ransac.fit(ransac.Line(), np.column_stack([x, y]), threshold=threshold)
+        assert line.inliers[100:].all()
+        assert ransac.fit(ransac.Regression(), x, y, threshold=threshold).inliers[100:].all()
+
+
+def test_a_floor_holds_no_line_and_a_rod_shows_no_turn_about_it():
+    for rng in map(np.random.default_rng, range(6)):
+        floor = np.column_stack([rng.uniform(-3, 3, (600, 2)), rng.normal(0, 0.01, 600)])
+        assert not ransac.fit(ransac.Line3D(), floor, threshold=0.05)
+        rod = np.outer(rng.uniform(0, 10, 200), [1, 0, 0])
+        fit = ransac.fit(ransac.Rigid(), *rng.normal([rod, rod], 0.015), threshold=0.1)
+        assert "along a line" in fit.reason
+
+
+def test_a_far_background_does_not_hide_the_direction_of_travel():
+    for seed in range(10):
+        src, dst, pose = two_views(seed, 400, [0.5, 0.1, 0])
+        far = np.column_stack([src[30:320], np.ones(290)]) @ (K @ pose[:, :3] @ np.linalg.inv(K)).T
+        dst[30:320] = np.random.default_rng(seed).normal(far[:, :2] / far[:, 2:], 0.4)
+        assert_allclose(
+            ransac.fit(ransac.RelativePose(K), src, dst, threshold=1.5).params, pose, atol=0.1
+        )

@@ -138,3 +138,15 @@ def test_a_constraint_a_least_size_and_a_greatest_count(method):
     assert offsets(constraint=lambda line: abs(line[1]) > 0.99) == [-3, 4, 0]
     with pytest.raises(ValueError, match="max_count must be from 1 to 50"):
         offsets(max_count=51)
+
+
+@pytest.mark.parametrize(
+    ("noises", "threshold"), [((0, 0), 0.2), ((0.1, 0.01), None), ((0.15, 0.005), 0.6)]
+)
+def test_each_shape_has_its_own_noise_or_none(noises, threshold):
+    for rng in map(np.random.default_rng, range(5)):
+        x, truth = rng.uniform(0, 10, 550), np.repeat([0, 1], [400, 150])
+        exact = np.column_stack([x, np.where(truth, 8 - x, x / 2)])
+        points = rng.normal(exact, np.take(noises, truth)[:, None])
+        found = ransac.fit_many(ransac.Line(), points, threshold=threshold)
+        assert mislabelled(truth, found.labels) < 0.05

@@ -1,7 +1,7 @@
 """Parts of a search for shapes among points that are spread in any way, with no even background.
 
 Each row has a reach: how far off its neighbours are. By chance, a row that lies within its reach
-of a shape lies anywhere within it.
+of a shape is at any distance up to that. For a line in space too, since clutter lies on surfaces.
 """
 
 from __future__ import annotations
@@ -89,18 +89,17 @@ class Contrast(NamedTuple):
     """The log of false alarms, at the threshold where free rows most outnumber chance."""
 
     reaches: Floats
-    densities: Floats  # of each row's offset by chance: about its reach to the power of -dims
+    densities: Floats  # of each row's offset by chance: about 1 / reach
     free: Mask
-    dims: int
     size: int  # of a sample
     least: float  # of the threshold, squared
     most: float
     counts: Ints  # BINS of them
 
     def judge(self, errors: Floats, prior_cost: float) -> Verdict:
-        reaches, densities, free, dims, size, least, most, counts = self
+        reaches, densities, free, size, least, most, counts = self
         cost, bound, inliers = _contrast(
-            errors, reaches, densities, free, dims, size, least, most, counts
+            errors, reaches, densities, free, size, least, most, counts
         )
         return Verdict(prior_cost + cost, bound, inliers)
 
@@ -116,7 +115,6 @@ def _contrast(
     reaches: Floats,
     densities: Floats,
     free: Mask,
-    dims: int,
     size: int,
     least: float,
     most: float,
@@ -139,7 +137,7 @@ def _contrast(
         spare += counts[level]
         if counts[level] and spare > 0:
             bound = max(log_edge(level, lowest), log_least)
-            log_expected = log_density + dims / 2 * bound
+            log_expected = log_density + bound / 2
             tail = spare * log_expected - log_factorial(spare)
             if tail - spare < best[0]:  # which spares most of the exponentials
                 chance = math.exp(log_expected) / near

@@ -17,7 +17,6 @@ from kalmansac.ransac.protocols import Parts
 from kalmansac.ransac.refinement import Refit
 from kalmansac.ransac.sampling import Random
 from kalmansac.ransac.scale import BINS
-from kalmansac.ransac.scoring import Tukey
 from kalmansac.ransac.stopping import Confident
 from kalmansac.ransac.task import Task
 from kalmansac.ransac.verification import Pretest
@@ -27,7 +26,6 @@ _SEARCHED = 4000  # rows
 _SHARES = (0.02, 0.1, 0.6)
 _UNEVEN = 1.3  # times as many rows as an even spread would give can be chance
 _TAILS = 4.0  # a threshold is at most so many times that at which its shape is most evident
-_THIN = 8.0  # times less than the usual reach
 _PATIENCE = 3  # refusals
 _TRIALS = 500  # for each row of a sample
 
@@ -38,30 +36,27 @@ def peel(
     """Models and their thresholds, in the task's frame."""
     task = whole.subset(np.arange(min(whole.rows, _SEARCHED)))
     points, free = np.ascontiguousarray(task.columns.T), np.ones(task.rows, bool)
-    least, most = max(thresholds.grain(task), task.resolution), threshold or math.inf
-    first = 0.0  # the threshold of the first shape
+    least, first = max(thresholds.grain(task), task.resolution), 0.0  # the first shape's threshold
     for share in _SHARES:
         squares, refusals = np.maximum(reaches(task.columns, share), least**2), 0
-        while refusals < _PATIENCE and np.count_nonzero(free) > task.sample_size + 1:
-            if not (core := _search(task, _score(task, squares, free, least, most), random)):
+        tried = ~free
+        while refusals < _PATIENCE and np.count_nonzero(~tried) > task.sample_size + 1:
+            score = _score(task, squares, ~tried, least, threshold or math.inf)
+            if not (core := _search(task, score, random)):
                 break
-            if shaped := _settle(task, free, core, threshold, first):
-                own = free & (task.errors(shaped[0]) <= shaped[1] ** 2)
-                if not first:
-                    # Some of any shape's rows line up far better, and are no second one. Nor is a
-                    # slab of remote rows, whose neighbourhoods are wide.
-                    first, least = shaped[1], max(least, core / 10)
-                    most = min(most, max(math.sqrt(np.median(squares)) / _THIN, core))
+            # Wide neighbourhoods make too much of a thin slice, so they must show a whole shape.
+            shaped = _settle(task, free, core, threshold, first * (share < _SHARES[-1]))
+            model, limit = shaped or (task.work.best, core)
+            own = free & (task.errors(model) <= limit**2)
+            refusals += not (shaped and np.any(own & ~tried))
+            tried |= own
+            if shaped:
+                if not first:  # some of its rows line up far better, and are no second shape
+                    first, least = limit, max(least, core / 10)
                 free &= ~own
-                refusals += not own.any()
-                if not len(clump(shape, points, own, min(shaped[1], 2 * core))):
+                if not len(clump(shape, points, own, min(limit, 2 * core))):
                     yield shaped
-            elif not first:  # it may be part of a shape that is thicker than these neighbourhoods
-                break
-            else:
-                free &= ~(task.errors(task.work.best) <= core**2)
-                refusals += 1
-        if first and share > _SHARES[0]:  # a wider one would show only the scene's outline
+        if free.mean() < 2 * share and first:  # what is left would not fill the next
             return
 
 
@@ -70,28 +65,28 @@ def _settle(
 ) -> tuple[Any, float] | None:
     """`task.work.best` refined, and its threshold; None if it is a slice through a crowd."""
     model, left = task.work.best.copy(), task.subset(np.flatnonzero(free))
-    if threshold:
-        _refine(left, model, threshold)
-        return (model, threshold) if _has_edges(task, model, min(threshold, 2 * core)) else None
     limit = max(thresholds.settle(left, model, core), core)
-    if limit < _TAILS * core and _has_edges(task, model, limit):
-        return model, limit
-    # Clutter has widened it, so the core must do, if that is as thin as the first shape.
-    model = task.work.best.copy()
-    return (model, 2 * core) if core < first and _has_edges(task, model, 2 * core) else None
+    inside = free[task.errors(model) <= limit**2]  # a slab may hold an earlier shape whole
+    new = 2 * np.count_nonzero(inside) > len(inside)
+    if not (new and limit < _TAILS * core and _has_edges(task, model, limit)):
+        # Clutter has widened it, so the core must do, if that is as thin as the first shape.
+        model, limit = task.work.best.copy(), 2 * core
+        if not (core < (threshold or first) and _has_edges(task, model, limit)):
+            return None
+    return model, threshold or limit
 
 
 def _has_edges(task: Task, model: Any, limit: float) -> bool:
     """Whether rows are at least twice as dense near its middle as just beside it."""
     ratios = task.errors(model) / limit**2
-    beside = np.count_nonzero((ratios > 1) & (ratios <= 4)) / (4**task.dims - 2**task.dims)
-    return bool(np.count_nonzero(ratios <= 1 / 4) > 2 * beside)
+    beside = np.count_nonzero((ratios > 1) & (ratios <= 4))
+    return bool(np.count_nonzero(ratios <= 1 / 4) > beside)
 
 
 def _score(task: Task, squares: Floats, free: Mask, least: float, most: float) -> Contrast:
-    most, densities = min(float(squares.max()), most**2), _UNEVEN * squares ** (-task.dims / 2)
+    most, densities = min(float(squares.max()), most**2), _UNEVEN / np.sqrt(squares)
     bounds, counts = (min(least**2, most), most), np.empty(BINS, np.int64)
-    return Contrast(squares, densities, free, task.dims, task.sample_size, *bounds, counts)
+    return Contrast(squares, densities, free, task.sample_size, *bounds, counts)
 
 
 def _search(task: Task, score: Contrast, random: Random) -> float:
@@ -106,8 +101,3 @@ def _search(task: Task, score: Contrast, random: Random) -> float:
     )
     verdict = task.search(parts, score, Refit(0, 0.0, False)).verdict
     return math.sqrt(verdict.bound) if verdict.cost < 0 else 0.0
-
-
-def _refine(task: Task, model: Any, threshold: float) -> None:
-    score = Tukey(threshold**2, (task.widening * threshold) ** 2)
-    task.refine(model, score, Refit(methods.LAST_ROUNDS, 1e-4 * threshold**2, False))

@@ -46,9 +46,9 @@ class BuiltIn(ABC):
         raw = sum(widths[: self.scaled])
         return raw if self.shared_unit else min(widths[0], raw), raw
 
-    def sides(self, widths: tuple[int, ...]) -> int:
+    def side(self, width: int) -> int:
         """The column at which a row's second point begins; past the last if it has only one."""
-        return sum(widths)
+        return width
 
     def export(self, problem: Any, model: Floats, frame: Frame) -> Floats:
         """The search's model as the user's `params`."""
@@ -115,8 +115,8 @@ class Matching(BuiltIn):
     def residual_dims(self, widths: tuple[int, ...]) -> int:
         return widths[1]
 
-    def sides(self, widths: tuple[int, ...]) -> int:
-        return widths[0]
+    def side(self, width: int) -> int:
+        return (width + 1) // 2
 
     def params(self, vector: Floats) -> Floats:
         return vector.reshape(4 if len(vector) == 16 else 3, -1)

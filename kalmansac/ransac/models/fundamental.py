@@ -35,6 +35,11 @@ class Fundamental(Matching):
     def residual_dims(self, widths: tuple[int, ...]) -> int:
         return 1
 
+    def adopt(self, params: Floats, frame: Frame) -> Floats:
+        """The inverse of `export`."""
+        inverse = Frame(-frame.origin / frame.unit, 1 / frame.unit, frame.spread)
+        return _in_units(params.ravel(), inverse)
+
 
 class Parallax(Fundamental):
     """The F that a plane's homography allows, from matches that are off that plane."""
@@ -119,11 +124,16 @@ class _Epipolar(NamedTuple):
         return epipolar_reach(spread)
 
     def publish(self, model: Floats, frame: Frame) -> Floats:
-        out = model.copy()
-        take_in(out.reshape(3, 3), frame, 0)
-        take_in(out.reshape(3, 3).T, frame, 2)
-        normalise(out)
-        return out
+        return _in_units(model, frame)
+
+
+@kernel
+def _in_units(F: Floats, frame: Frame) -> Floats:
+    out = F.copy()
+    take_in(out.reshape(3, 3), frame, 0)
+    take_in(out.reshape(3, 3).T, frame, 2)
+    normalise(out)
+    return out
 
 
 @kernel

@@ -61,6 +61,16 @@ class RelativePose(Matching):
     def params(self, vector: Floats) -> Floats:
         return vector[:12].reshape(3, 4)
 
+    def adopt(self, params: Floats, frame: Frame) -> Floats:
+        """The inverse of `export`."""
+        return np.append(params, 1.0)
+
+    def fundamental(self, params: Floats) -> Floats:
+        """The pose's F, with dst' F src = 0 in pixels."""
+        F, t = np.empty(9), vector(params[:, 3], 0)
+        _in_pixels(self._cameras, _crossed(t, _square(params.ravel(), 0, 4)), F)
+        return F.reshape(3, 3)
+
     def __repr__(self) -> str:
         return f"RelativePose({self.K.tolist()}, {self.K2.tolist()})"
 
@@ -108,8 +118,8 @@ class _Motion(NamedTuple):
         ways = take(self.arena, (6, 9), np.float64)
         u, v = across(t)
         for j, axis in enumerate((u, v, t)):
-            _in_pixels(self, _crossed(t, _crossed(axis, R)), ways[j])
-            _in_pixels(self, _crossed(axis, R), ways[3 + j])
+            _in_pixels(self.cameras, _crossed(t, _crossed(axis, R)), ways[j])
+            _in_pixels(self.cameras, _crossed(axis, R), ways[3 + j])
         slopes = take(self.arena, (10, len(rows)), np.float64)
         lines = zeros(self.arena, (6, len(rows)), np.float64)
         sampson_slopes(self.columns, rows, weights, ways[5], slopes)
@@ -128,7 +138,7 @@ class _Motion(NamedTuple):
     def measure(self, model: Floats, first: int, errors: Floats) -> float:
         rewind(self.arena, 0)
         F = take(self.arena, (9,), np.float64)
-        _in_pixels(self, _crossed((model[3], model[7], model[11]), _square(model, 0, 4)), F)
+        _in_pixels(self.cameras, _crossed((model[3], model[7], model[11]), _square(model, 0, 4)), F)
         sampson(self.columns, F, first, errors)
         if model[12]:
             _keep_ahead(self, model, first, errors)
@@ -181,8 +191,8 @@ def _crossed(a: Vector, A: Matrix) -> Matrix:
 
 
 @kernel
-def _in_pixels(problem: _Motion, E: Matrix, F: Floats) -> None:
-    first, second = _square(problem.cameras, 0, 3), _square(problem.cameras, 9, 3)
+def _in_pixels(cameras: Floats, E: Matrix, F: Floats) -> None:
+    first, second = _square(cameras, 0, 3), _square(cameras, 9, 3)
     for j, row in enumerate(product(transpose(second), product(E, first))):
         F[3 * j], F[3 * j + 1], F[3 * j + 2] = row
 
