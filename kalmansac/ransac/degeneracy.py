@@ -33,12 +33,6 @@ def review(
         return refused(fit, CHANCE)
     if isinstance(model, Shape):
         return _beyond_a_clump(model, table, fit, again)
-    if not isinstance(model, Matching):
-        return fit
-    inliers = int(np.count_nonzero(fit.inliers))
-    doubtful = wish.threshold is None or 3 * inliers < len(table)
-    if doubtful and not _beats_shuffling(model, table, fit, inliers):
-        return refused(fit, CHANCE)
     if isinstance(model, parallax.TwoViews):
         return parallax.review(model, table, fit, wish)
     if isinstance(model, Rigid | Similarity) and table.shape[1] == 6:
@@ -63,26 +57,23 @@ def _tight_core(model: BuiltIn, table: Floats, points: Floats, fit: Fit, rod: bo
     return _core(points, fit.inliers, min(fit.threshold, _NOISE * noise), rod)
 
 
-def _beats_shuffling(model: Matching, table: Floats, fit: Fit, inliers: int) -> bool:
+def beats_shuffling(model: BuiltIn, table: Floats, fit: Fit, wish: Wish) -> bool:
     """Keypoints crowd together and scans lie on surfaces, so wrong matches fit more often."""
-    rows, side = len(table), model.side(table.shape[1])
-
-    def hits(first: Floats, second: Floats) -> int:
-        shuffled = np.concatenate([first[:, :side].T, second[:, side:].T]).T
-        return int(np.count_nonzero(model.distances(fit.params, shuffled) <= fit.threshold))
-
-    half = rows // 2
-    if inliers > 10 * (hits(table[:half], table[-half:]) + 4):  # which settles most
+    if not isinstance(model, Matching):
         return True
-    mine, other = np.random.default_rng(0).integers(
-        rows, size=(2, max(min(_SHUFFLED, 20 * rows**2), 4 * rows))
-    )
-    mine, other = mine[mine != other], other[mine != other]
-    chance = (hits(table[mine], table[other]) + 0.1) / len(mine)
-    size, rows = model.sizes((side, table.shape[1] - side))[0], np.isfinite(table).all(1).sum()
-    return (
-        inliers == rows <= 2 * size or log_false_alarms(rows, inliers, size, math.log(chance)) < 0
-    )
+    table, side = table[np.isfinite(table).all(axis=1)], model.side(table.shape[1])
+    rows, inliers = len(table), int(np.count_nonzero(fit.inliers))
+    size = model.sizes((side, table.shape[1] - side))[0]
+    if inliers == rows and (wish.threshold or rows <= 2 * size):
+        return True
+    for tried in rows, max(min(_SHUFFLED, 20 * rows**2), 4 * rows):  # the first settles most
+        mine, shift = np.random.default_rng(0).integers([[0], [1]], rows, (2, tried))
+        shuffled = np.hstack([table[mine, :side], table[(mine + shift) % rows, side:]])
+        hits = np.count_nonzero(model.distances(fit.params, shuffled) <= fit.threshold)
+        chance = (2 * hits + 2 if tried == rows else hits + 0.1) / tried
+        if log_false_alarms(rows, inliers, size, math.log(chance)) < 0:
+            return True
+    return False
 
 
 def _beyond_a_clump(model: Shape, table: Floats, fit: Fit, again: Callable[[Ints], Fit]) -> Fit:

@@ -15,7 +15,7 @@ from kalmansac.ransac.models.base import BuiltIn, Matching
 from kalmansac.ransac.models.linear import Polynomial
 from kalmansac.ransac.sampling import Random
 from kalmansac.ransac.shortcut import fit_directly
-from kalmansac.ransac.solving import Fit, Wish, choose, fit_task
+from kalmansac.ransac.solving import CHANCE, Fit, Wish, choose, fit_task, refused
 from kalmansac.ransac.task import Task, bind
 
 
@@ -59,7 +59,10 @@ def _fit(model: Any, data: Sequence[ArrayLike], method: Any, wish: Wish, seed: i
     result = None
     if plain and wish.threshold is not None and not isinstance(model, Polynomial):
         result = fit_directly(model, table, widths, wish, seed)
-    result = result or _search(model, data, method, wish, seed, None)
+    if result is None:
+        result = _search(model, data, method, wish, seed, None)
+        if result and not degeneracy.beats_shuffling(model, table, result, wish):
+            return refused(result, CHANCE)
     if not result:
         return result
     return degeneracy.review(

@@ -15,6 +15,7 @@ from kalmansac.ransac.models.fundamental import Fundamental, Parallax
 from kalmansac.ransac.models.homography import Homography
 from kalmansac.ransac.models.relative import RelativePose
 from kalmansac.ransac.refinement import Refit
+from kalmansac.ransac.scale import log_factorial
 from kalmansac.ransac.scoring import Tukey
 from kalmansac.ransac.shortcut import fit_directly
 from kalmansac.ransac.solving import Fit, Wish, choose, degenerate, fit_task
@@ -24,11 +25,12 @@ from kalmansac.ransac.thresholds import MEDIANS
 TwoViews = Fundamental | RelativePose
 
 _PLANE = Homography()
-_WITNESSES, _TRIES = 64, 30  # inliers, and samples of them, to find a plane that holds most
+_WITNESSES, _TRIES = 48, 12  # inliers, and samples of them, to find a plane that holds most
 _APART = 6.0  # deviations of a Sampson distance, past which a match is off the plane
-_DOMINANT = 0.6  # of the inliers
+_BANDS = np.array([0.1, 0.2, 0.35, 0.6])  # about an epipolar line, as shares of that distance
+_DOMINANT = 0.65  # of the inliers
 _IN_VIEW = 0.96  # the share of a plane that is ahead, less that which is behind
-_CAUTION = math.log(20.0)  # an epipole may be one in so many false alarms
+_CAUTION = math.log(1e4)  # for the choice of a band, and the fit of F and H to these same rows
 
 
 @np.errstate(all="ignore")
@@ -71,10 +73,10 @@ def _review_pose(
 
 def _dominant_plane(model: TwoViews, table: Floats, fit: Fit) -> tuple[Floats, float] | None:
     """Its homography, and the distance past which a match is off it."""
-    own = table[fit.inliers]
+    own = np.flatnonzero(fit.inliers)
     if len(own) < 9:  # any four lie on a plane, and so few show nothing of the noise
         return None
-    some = np.ascontiguousarray(own[:: -(-len(own) // _WITNESSES)])
+    some = table.take(own[:: -(-len(own) // _WITNESSES)], axis=0)
     distances = np.sort(model.distances(fit.params, some))
     noise = distances[len(some) // 2 + 3] / MEDIANS[1]  # a fit can bring seven to zero
     apart = float(max(_APART * noise, 1e-6 * fit.threshold, 1e-9 * abs(some[0, 2])))
@@ -82,7 +84,7 @@ def _dominant_plane(model: TwoViews, table: Floats, fit: Fit) -> tuple[Floats, f
     if not plane or np.count_nonzero(plane.inliers) < _DOMINANT * len(some):
         return None
     return (
-        fit_directly(_PLANE, own, (2, 2), Wish(apart, 0.99, 4 * _TRIES), 0) or plane
+        fit_directly(_PLANE, table[own], (2, 2), Wish(apart, 0.99, 10 * _TRIES), 0) or plane
     ).params, apart
 
 
@@ -144,13 +146,16 @@ def _log_false_alarms(F: Floats, H: Floats, table: Floats, apart: float, chosen:
     src = np.column_stack([table[:, :2], np.ones(len(table))])
     lines, lengths = src @ F.T, _PLANE.distances(H, table)
     offsets = np.sum(lines[:, :2] * table[:, 2:], axis=1) + lines[:, 2]
-    sines = np.minimum(np.abs(offsets) / np.hypot(lines[:, 0], lines[:, 1]) / lengths, 1.0)
-    least = math.inf
+    offsets, least = np.abs(offsets) / np.hypot(lines[:, 0], lines[:, 1]), math.inf
     for shortest in apart, apart / 3:
-        angles = np.sort(np.arcsin(sines[(lengths > shortest) & np.isfinite(sines)]))[chosen:]
-        if rows := len(angles):
-            counts = np.arange(1, rows + 1)
-            ways = np.cumsum(np.log((rows - counts + 1) / counts))  # to choose so many
-            alarms = ways + counts * np.log(np.maximum(2 / math.pi * angles, 1e-4))
-            least = min(least, alarms.min() + (chosen + 1) * math.log(rows + chosen))
+        off = (lengths > shortest) & np.isfinite(lengths)
+        if (rows := int(np.count_nonzero(off)) - chosen) < 1:
+            continue
+        for limit in apart * _BANDS:
+            count = int(np.count_nonzero(offsets[off] <= limit)) - chosen
+            chance = 2 / math.pi * np.arcsin(np.minimum(limit / lengths[off], 1.0)).mean()
+            if count > rows * chance:
+                tail = log_factorial(rows) - log_factorial(count) - log_factorial(rows - count)
+                tail += count * math.log(chance) + (rows - count) * math.log1p(-chance)
+                least = min(least, tail + chosen * math.log(rows + chosen))
     return least + _CAUTION

@@ -12,7 +12,7 @@ import numpy as np
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import entry
 
-_GLANCE = 512  # rows, which are in random order
+_GLANCE = 256  # rows, which are in random order
 _FEW = 3  # copies
 _UNUSUAL = 0.1  # the share of values that are repeated more often than is usual
 

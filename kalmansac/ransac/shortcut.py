@@ -5,6 +5,7 @@ It gives what the general way gives, and leaves that every case in which anythin
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -21,7 +22,8 @@ from kalmansac.ransac.protocols import Parts, Workspace
 from kalmansac.ransac.refinement import Refit
 from kalmansac.ransac.repeats import most_copies
 from kalmansac.ransac.sampling import Uniform, deck_size
-from kalmansac.ransac.scoring import Tukey
+from kalmansac.ransac.scale import log_false_alarms
+from kalmansac.ransac.scoring import Tukey, truncated_sum
 from kalmansac.ransac.solving import REASONS, Fit, Wish
 from kalmansac.ransac.stopping import Confident
 from kalmansac.ransac.task import MOST_ROWS, arena_words
@@ -34,13 +36,12 @@ _BLOCK = 2048  # rows, which stay in the cache
 def fit_directly(
     model: BuiltIn, table: Floats, widths: tuple[int, ...], wish: Wish, seed: int
 ) -> Fit | None:
-    (size, length, solutions), dims = model.sizes(widths), model.residual_dims(widths)
-    rows, width = table.shape
+    shape, (rows, width) = _shape(model, widths), table.shape
+    size, length, _, dims = shape[3:]
     if not size < rows <= MOST_ROWS:
         return None
     threshold = float(wish.threshold)  # type: ignore[arg-type]
     arena = Arena(np.empty(arena_words(model, length, rows)), np.empty(1, np.int64))
-    shape = (*model.units(widths), model.side(width), size, length, solutions, dims)
     noise = threshold, methods.DEVIATIONS[dims], model.widening, wish.confidence
     problem = model.problem(np.empty((width, rows)), arena)
     vector, inliers, trials, reason = _fit(
@@ -49,6 +50,12 @@ def fit_directly(
     if not reason:
         return None
     return Fit(model.params(vector), frozen(inliers), threshold, trials, REASONS[reason])
+
+
+@functools.lru_cache(32)
+def _shape(model: BuiltIn, widths: tuple[int, ...]) -> tuple[int, ...]:
+    side, dims = model.side(sum(widths)), model.residual_dims(widths)
+    return *model.units(widths), side, *model.sizes(widths), dims
 
 
 @entry
@@ -99,6 +106,13 @@ def _fit(
     vector = problem.publish(work.best, Frame(origin, unit, spread))
     count = _mark(problem, table, vector, threshold, errors, inliers)
     sound = beats_chance(rows, count, size, dims, limit, problem.reach_in(spread))
+    if side < len(columns) and count < rows:  # a first look, as in `degeneracy.beats_shuffling`
+        tried = min(_BLOCK, rows)
+        _load(problem, table[:tried], 0, side, 0)
+        _load(problem, table[:tried], side, len(columns), tried // 2)
+        compiled.measure(problem, vector, 0, errors[:tried])
+        hits = truncated_sum(errors[:tried], threshold**2)[1]
+        sound &= log_false_alarms(rows, count, size, math.log((2 * hits + 2) / tried)) < 0
     return vector, inliers, trials, reason * (sound and 2 * count >= found)
 
 
@@ -110,12 +124,21 @@ def _mark(
     count, step = 0, min(_BLOCK, len(errors))
     for first in range(0, len(table), step):
         block, marks = table[first : first + step], inliers[first : first + step]
-        for j in range(table.shape[1]):
-            column = problem.columns[j]
-            for i in range(len(block)):
-                column[i] = block[i, j]
+        _load(problem, block, 0, table.shape[1], 0)
         compiled.measure(problem, vector, 0, errors[: len(block)])
         for i in range(len(block)):
             marks[i] = math.sqrt(errors[i]) <= threshold
+        for i in range(len(block)):
             count += marks[i]
     return count
+
+
+@kernel
+def _load(problem: Any, block: Floats, start: int, stop: int, shift: int) -> None:
+    """Put some of a block's columns in place of the problem's, moved round by `shift` rows."""
+    for j in range(start, stop):
+        column, moved = problem.columns[j], problem.columns[j, shift:]
+        for i in range(len(block) - shift):
+            moved[i] = block[i, j]
+        for i in range(shift):
+            column[i] = block[len(block) - shift + i, j]

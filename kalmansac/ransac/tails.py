@@ -10,7 +10,7 @@ from kalmansac.ransac.protocols import Problem, Workspace
 from kalmansac.ransac.refinement import Refit, copy, iterate
 from kalmansac.ransac.scoring import Tukey, truncated_sum
 
-_WITNESSES = 2048  # rows
+_WITNESSES = 1024  # rows
 _DRASTIC = 2.0  # a factor of support, or of variance
 
 
@@ -51,17 +51,19 @@ def _refit(
 def _efficient(errors: Floats, bound: float, wide: float, dims: int, size: int) -> float:
     """The biweight's reach at which Huber's sandwich gives the least variance, if far less."""
     least = max(truncated_sum(errors, bound)[1] / 2, 4.0 * size)
-    best, width, variance = wide, wide, math.inf
+    best, width, variance, last = wide, wide, math.inf, math.inf
     for step in range(12):
         inside, slope, scatter, inverse = 0, 0.0, 0.0, 1 / width
         for i in range(len(errors)):
             ratio = errors[i] * inverse if errors[i] < width else 1.0
             inside += ratio < 1.0
             slope += (1 - ratio) * (1 - ratio - 4 / dims * ratio)
-            scatter += (1 - ratio) ** 4 * ratio
-        if inside < least or not slope > 0.0:
+            scatter += (1 - ratio) ** 2 * (1 - ratio) ** 2 * ratio
+        found = scatter * width / slope**2
+        if inside < least or not slope > 0.0 or found > 1.1 * last:
             break
-        if scatter * width / slope**2 < variance:
-            best, variance = width, scatter * width / slope**2 / (1.0 if step else _DRASTIC)
+        if found < variance:
+            best, variance = width, found / (1.0 if step else _DRASTIC)
+        last = found
         width /= 3
     return best

@@ -8,7 +8,7 @@ import numpy as np
 
 from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import kernel
+from kalmansac._jit import inlined, kernel
 from kalmansac._rotations import Vector, cross, dot
 
 #: Rows that span less than this share of their own scatter determine nothing.
@@ -168,7 +168,7 @@ def normal_to(a: Vector, b: Vector, c: Vector) -> Vector:
     return best
 
 
-@kernel
+@inlined
 def null_space(arena: Arena, design: Floats, null: Floats) -> bool:
     """By elimination, with each row's largest entry as its pivot; false if the rank is short."""
     used, pivots = 0, take(arena, (len(design),), np.int64)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -17,7 +17,7 @@ from kalmansac.ransac.models.frames import Frame
 __all__ = ["BuiltIn", "Frame", "Matching", "Shape"]
 
 
-class BuiltIn(ABC):
+class BuiltIn:  # and no ABC, whose `isinstance` would slow small fits
     """A model whose whole search is compiled. It is fitted to the data centred and scaled."""
 
     #: The name of each array of data, and the lengths that its rows may have.

@@ -9,9 +9,9 @@ import numpy as np
 
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import kernel, methods
-from kalmansac._rotations import Vector, cross, dot, vector
-from kalmansac.ransac.models.algebra import gram, normalise, null_space, regress
+from kalmansac._jit import inlined, kernel, methods
+from kalmansac._rotations import Vector, cross, dot, plus, times, vector
+from kalmansac.ransac.models.algebra import gram, mix, normalise, null_space, regress
 from kalmansac.ransac.models.base import Frame, Matching
 from kalmansac.ransac.models.frames import take_in
 from kalmansac.ransac.models.roots import cubic_roots
@@ -24,7 +24,7 @@ class Fundamental(Matching):
     """`params` is F, 3x3 of rank 2 and norm 1, with dst' F src = 0. Distances are Sampson's."""
 
     arrays = (("src", (2,)), ("dst", (2,)))
-    shared_unit, widening = True, 1.75
+    shared_unit, widening = True, 1.5
 
     def problem(self, columns: Floats, arena: Arena) -> _Epipolar:
         return _Epipolar(columns, arena, _NO_PLANE)
@@ -70,8 +70,7 @@ class _Epipolar(NamedTuple):
         design, null = take(self.arena, (7, 9), np.float64), take(self.arena, (2, 9), np.float64)
         for m in range(7):
             src, dst = _pair(self.columns, rows[m])
-            for j in range(9):
-                design[m, j] = dst[j // 3] * src[j % 3]
+            epipolar_row(src, dst, design[m])
         if not null_space(self.arena, design, null):
             return DEGENERATE
         A, B = null[0], null[1]
@@ -136,6 +135,14 @@ def _in_units(F: Floats, frame: Frame) -> Floats:
     return out
 
 
+@inlined
+def epipolar_row(src: Vector, dst: Vector, row: Floats) -> None:
+    """Its product with a flat F is dst' F src."""
+    row[0], row[1], row[2] = times(src, dst[0])
+    row[3], row[4], row[5] = times(src, dst[1])
+    row[6], row[7], row[8] = times(src, dst[2])
+
+
 @kernel
 def sampson(columns: Floats, F: Floats, first: int, errors: Floats) -> None:
     """Write the squared distances of the matches from row `first` on."""
@@ -156,10 +163,11 @@ def sampson_slopes(columns: Floats, rows: Ints, weights: Floats, F: Floats, line
         forward, backward, value, slope = _lines(F, src, dst)
         gain = math.sqrt((weights[m] if len(weights) else 1.0) / slope)
         lines[9, m], ratio = -gain * value, value / slope
-        for j in range(3):
-            for k in range(3):
-                bend = forward[j] * src[k] + dst[j] * backward[k]
-                lines[3 * j + k, m] = gain * (dst[j] * src[k] - ratio * bend)
+        # Slopes of dst' F src, less the change of its gradient's length.
+        left, right = plus(dst, forward, -ratio), times(backward, -ratio)
+        lines[0, m], lines[1, m], lines[2, m] = mix(src, gain * left[0], right, gain * dst[0])
+        lines[3, m], lines[4, m], lines[5, m] = mix(src, gain * left[1], right, gain * dst[1])
+        lines[6, m], lines[7, m], lines[8, m] = mix(src, gain * left[2], right, gain * dst[2])
 
 
 @kernel
@@ -190,7 +198,7 @@ def _pair(columns: Floats, i: int) -> tuple[Vector, Vector]:
     return (columns[0, i], columns[1, i], 1.0), (columns[2, i], columns[3, i], 1.0)
 
 
-@kernel
+@inlined
 def _lines(F: Floats, src: Vector, dst: Vector) -> tuple[Vector, Vector, float, float]:
     """The normals of both epipolar lines; dst' F src; and the square of its gradient."""
     forward = (dot(vector(F, 0), src), dot(vector(F, 3), src), 0.0)
@@ -204,14 +212,14 @@ def _cofactor(F: Floats, j: int) -> float:
     return cross(vector(F, (j // 3 + 1) % 3 * 3), vector(F, (j // 3 + 2) % 3 * 3))[j % 3]
 
 
-@kernel
+@inlined
 def _slope_of_determinant(F: Floats, along: Floats) -> float:
     a, b, c = vector(F, 0), vector(F, 3), vector(F, 6)
     first, second = dot(cross(b, c), vector(along, 0)), dot(cross(c, a), vector(along, 3))
     return first + second + dot(cross(a, b), vector(along, 6))
 
 
-@kernel
+@inlined
 def _oriented(columns: Floats, rows: Ints, F: Floats) -> bool:
     """Whether the points can all be in front of both cameras."""
     epipole = cross((F[0], F[3], F[6]), (F[1], F[4], F[7]))

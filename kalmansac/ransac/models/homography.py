@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kalmansac._arena import Arena, rewind, zeros
+from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import inlined, methods
-from kalmansac._rotations import Vector, cross, dot, vector
-from kalmansac.ransac.models.algebra import gram, normalise, regress
+from kalmansac._jit import inlined, kernel, methods
+from kalmansac._rotations import Vector, cross, dot, times, vector
+from kalmansac.ransac.models.algebra import normalise, regress
 from kalmansac.ransac.models.base import Frame, Matching
 from kalmansac.ransac.models.frames import even_reach, give_out, take_in
 from kalmansac.ransac.protocols import DEGENERATE
@@ -62,22 +62,12 @@ class _Projective(NamedTuple):
 
     def refit(self, rows: Ints, weights: Floats, model: Floats, models: Floats) -> int:
         """One Gauss-Newton step on the transfer errors."""
-        count = len(rows)
         rewind(self.arena, 0)
-        lines = zeros(self.arena, (10, 2 * count + 1), np.float64)
-        for m in range(count):
-            point = _point(self.columns, 0, rows[m])
-            root = math.sqrt(weights[m]) if len(weights) else 1.0
-            inverse = 1 / dot(vector(model, 6), point)
-            for a in range(2):
-                mapped, line = dot(vector(model, 3 * a), point) * inverse, 2 * m + a
-                lines[9, line] = root * (self.columns[2 + a, rows[m]] - mapped)
-                for k in range(3):
-                    lines[3 * a + k, line] = root * inverse * point[k]
-                    lines[6 + k, line] = -root * inverse * point[k] * mapped
+        normal = zeros(self.arena, (10, 10), np.float64)
+        _normal_equations(self.arena, self.columns, rows, weights, model, normal)
         for j in range(9):  # its scale is free, so the step keeps that
-            lines[j, 2 * count] = model[j] * math.sqrt(count)
-        (normal,) = gram(self.arena, lines)
+            for k in range(9):
+                normal[j, k] += len(rows) * model[j] * model[k]
         rank, out = regress(self.arena, normal, 9), models[0]
         for j in range(9):
             out[j] = model[j] + normal[j, 9]
@@ -112,6 +102,46 @@ class _Projective(NamedTuple):
         for j in range(9):
             out[j] /= corner
         return out
+
+
+@kernel
+def _normal_equations(
+    arena: Arena, columns: Floats, rows: Ints, weights: Floats, model: Floats, normal: Floats
+) -> None:
+    """For a point p over its depth, mapped to (u, v), the slopes are (p, 0, -u p) and (0, p, -v p).
+
+    So every block is a sum of p p', and far fewer sums are needed than there are entries.
+    """
+    lines = take(arena, (8, len(rows)), np.float64)
+    x, y, w, u, v, du, dv = lines[0], lines[1], lines[2], lines[3], lines[4], lines[5], lines[6]
+    across, down, depth = vector(model, 0), vector(model, 3), vector(model, 6)
+    for m in range(len(rows)):
+        i = np.uint64(rows[m])
+        x[m], y[m], du[m], dv[m] = columns[0, i], columns[1, i], columns[2, i], columns[3, i]
+        lines[7, m] = weights[m] if len(weights) else 1.0
+    for m in range(len(rows)):
+        point, root = (x[m], y[m], 1.0), math.sqrt(lines[7, m])
+        inverse = 1 / dot(depth, point)
+        u[m], v[m] = dot(across, point) * inverse, dot(down, point) * inverse
+        du[m], dv[m] = root * (du[m] - u[m]), root * (dv[m] - v[m])
+        x[m], y[m], w[m] = times(point, root * inverse)
+    for j in range(3):
+        p, first, second, third = lines[j], 0.0, 0.0, 0.0
+        for m in range(len(rows)):
+            first, second = first + p[m] * du[m], second + p[m] * dv[m]
+            third -= p[m] * (u[m] * du[m] + v[m] * dv[m])
+        normal[j, 9], normal[3 + j, 9], normal[6 + j, 9] = first, second, third
+        for k in range(j + 1):
+            q, plain, first, second, third = lines[k], 0.0, 0.0, 0.0, 0.0
+            for m in range(len(rows)):
+                both = p[m] * q[m]
+                plain, first, second = plain + both, first - both * u[m], second - both * v[m]
+                third += both * (u[m] * u[m] + v[m] * v[m])
+            for a, b in (j, k), (k, j):
+                normal[a, b] = normal[3 + a, 3 + b] = plain
+                normal[a, 6 + b] = normal[6 + a, b] = first
+                normal[3 + a, 6 + b] = normal[6 + a, 3 + b] = second
+                normal[6 + a, 6 + b] = third
 
 
 @inlined

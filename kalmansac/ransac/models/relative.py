@@ -26,7 +26,13 @@ from kalmansac._rotations import (
 from kalmansac.ransac.models.algebra import across, gram, mix, normal_to, regress, rotation, unit
 from kalmansac.ransac.models.base import Frame, Matching
 from kalmansac.ransac.models.essential import five_point
-from kalmansac.ransac.models.fundamental import Fundamental, epipolar_reach, sampson, sampson_slopes
+from kalmansac.ransac.models.fundamental import (
+    Fundamental,
+    epipolar_reach,
+    epipolar_row,
+    sampson,
+    sampson_slopes,
+)
 from kalmansac.ransac.models.pose import camera
 from kalmansac.ransac.protocols import DEGENERATE
 
@@ -89,8 +95,7 @@ class _Motion(NamedTuple):
         design, found = take(self.arena, (5, 9), np.float64), take(self.arena, (10, 9), np.float64)
         for m in range(5):
             src, dst = _rays(self, rows[m])
-            for j in range(9):
-                design[m, j] = dst[j // 3] * src[j % 3]
+            epipolar_row(src, dst, design[m])
         count, kept = five_point(self.arena, design, found), 0
         for k in range(count):
             E = _square(found[k], 0, 3)
