@@ -15,7 +15,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numba import config, njit, types
 from numba.core import event
-from numba.extending import overload_method, register_jitable
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import infer_getattr, overload_method, register_jitable
 
 from kalmansac._linking import EntryCompiler, KernelCompiler
 
@@ -102,11 +103,20 @@ def _name_by_signature(files: Any) -> None:
     files.save = save_named
 
 
+@infer_getattr
+class _FieldsFirst(AttributeTemplate):
+    """Numba offers a method on all named tuples or none, so it would hide others' fields."""
+
+    key = types.BaseNamedTuple
+
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        return kind[kind.fields.index(name)] if name in kind.fields else None
+
+
 def methods(cls: Class) -> Class:
     """Let compiled code call the methods of a NamedTuple.
 
     This is how parts plug into compiled loops: passing functions would defeat the cache.
-    A method hides any field of the same name, in every NamedTuple.
     """
     for name, member in vars(cls).items():
         if inspect.isfunction(member) and name[0] != "_" and name not in _method_names:

@@ -1,5 +1,6 @@
 """When the filter compiles, and that its cache survives what installations do to it."""
 
+import collections
 import os
 import pickle
 import shutil
@@ -8,6 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from test_models import PLANE, ROWS, SENSORS
@@ -21,7 +23,7 @@ from kalmansac.sim import Rig
 PROGRAM = """
 import numpy as np
 from kalmansac.ransac.models.frames import prepare
-order = prepare(np.eye(9), 0, 0, 9, np.zeros(1, np.uint64))[1]
+order = prepare(np.eye(9), 0, 0, 9, np.zeros(1, np.uint64), np.empty((9, 9)))[0]
 print(*order, sep="", end=" ")
 print("compiled" if prepare.stats.cache_misses else "loaded")
 """
@@ -76,6 +78,11 @@ def drive_every_sensor():
 def test_nothing_compiles_or_loads_after_precompile():
     """In a process of its own, where no other test can have done it."""
     subprocess.run([sys.executable, __file__], check=True)
+
+
+def test_other_people_s_fields_are_not_hidden_by_our_methods():
+    theirs = collections.namedtuple("Theirs", "draw check measure")(1.0, 2.0, 3.0)
+    assert numba.njit(lambda t: t.draw + t.check * t.measure)(theirs) == 7
 
 
 def test_the_step_releases_the_gil(monkeypatch):
