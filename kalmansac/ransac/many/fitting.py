@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,10 +75,8 @@ def fit_many(
     _check(model, data, method, min_size, max_count)
     generator = np.random.default_rng(rng)
     random, wish = np.array([seed_of(generator)], np.uint64), Wish(threshold, constraint=constraint)
-    if method == "sequential":
-        task = without_repeats(model, data, random, threshold is None)
-    else:
-        task = bind(model, data, random)
+    usual = partial(without_repeats, model, data, random, threshold is None)
+    task = usual() if method == "sequential" else bind(model, data, random)
     single = choose(None, model, task, wish)
 
     def fit_one(rows: Task) -> Fit:
@@ -92,7 +91,7 @@ def fit_many(
     elif method == "pearl":
         coherence = PATCHES if isinstance(model, Matching) else CROSSING
         found, labels = _by_pearl(allowed, threshold, coherence, generator)
-    elif math.isnan(threshold := threshold or fit_one(task).threshold):
+    elif math.isnan(threshold := threshold or fit_one(usual()).threshold):
         found = []
     else:
         if method == "hough":

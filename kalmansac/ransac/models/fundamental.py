@@ -12,7 +12,7 @@ from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import inlined, kernel, methods
 from kalmansac._rotations import Vector, cross, dot, plus, times, vector
 from kalmansac.ransac.models.algebra import gram, mix, normalise, null_space, regress
-from kalmansac.ransac.models.base import Frame, Matching
+from kalmansac.ransac.models.base import BuiltIn, Frame, Matching
 from kalmansac.ransac.models.frames import take_in
 from kalmansac.ransac.models.roots import cubic_roots
 from kalmansac.ransac.protocols import DEGENERATE
@@ -24,7 +24,7 @@ class Fundamental(Matching):
     """`params` is F, 3x3 of rank 2 and norm 1, with dst' F src = 0. Distances are Sampson's."""
 
     arrays = (("src", (2,)), ("dst", (2,)))
-    shared_unit, widening = True, 1.5
+    shared_unit, widening = True, BuiltIn.widening
 
     def problem(self, columns: Floats, arena: Arena) -> _Epipolar:
         return _Epipolar(columns, arena, _NO_PLANE)
