@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac._rotations import axes, exponential, from_angles
+from kalmansac._rotations import axes, cross, exponential, from_angles
 from kalmansac.filter import lapsing, navigating, starting
 from kalmansac.filter.estimate import Estimate
 from kalmansac.motion import Combined, Motion, Wheeled
@@ -100,8 +100,7 @@ class Odometer:
     def _advance(self, dt: float, twist: Floats, up: Floats) -> None:
         """`up` is the estimate's, along the body's axes."""
         R = self._pose[:3, :3]
-        (a, b, c), (d, e, f) = up.tolist(), R[2].tolist()
-        tip = np.array([b * f - c * e, c * d - a * f, a * e - b * d]) * -math.expm1(-dt / _LEVELS)
+        tip = np.array(cross(up.tolist(), R[2].tolist())) * -math.expm1(-dt / _LEVELS)
         half = np.array(exponential(tuple((twist[3:] * dt + tip) / 2)))
         self._pose[:3, 3] += R @ half @ twist[:3] * dt
         self._pose[:3, :3] = R @ half @ half

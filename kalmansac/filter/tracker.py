@@ -260,8 +260,7 @@ class KalmanSAC:
         for control in controls:
             times = np.array([t]) if control.times is None else control.times.copy()
             samples, done = shaped("u", control.u, (len(times), 6)).copy(), 0
-            if state.t is not None and times[0] < state.t:
-                raise ValueError(f"time {times[0]} is earlier than the last step's, {state.t}")
+            _check_order(state.t, times[0])
             while done < len(times):
                 sums = navigating.until(state, times[0] if state.t is None else state.t)
                 done, due = add_samples(sums, times, samples, done)
@@ -382,8 +381,7 @@ class KalmanSAC:
         last, motion, control = self._last_move, self._motion, state.control
         if last is not None and last[0] == dt and last[1] is control:
             return last[2]
-        if dt > _LONGEST_STEP:
-            raise ValueError(f"a step of {dt:g} is too long: check the units of time")
+        _check_length(dt)
         if not motion.linear:
             with np.errstate(all="ignore"):
                 if state.t is not None and lapsing.overdue(motion, state, state.t + dt):
@@ -404,12 +402,19 @@ def batches(messages: Iterable[Message]) -> Iterable[tuple[Message, ...]]:
 
 
 def elapsed(last: float | None, t: float) -> float:
-    dt = 0.0 if last is None else t - last
-    if dt < 0:
+    _check_order(last, t)
+    _check_length(dt := 0.0 if last is None else t - last)
+    return dt
+
+
+def _check_order(last: float | None, t: float) -> None:
+    if last is not None and t < last:
         raise ValueError(f"time {t} is earlier than the last step's, {last}")
+
+
+def _check_length(dt: float) -> None:
     if dt > _LONGEST_STEP:
         raise ValueError(f"a step of {dt:g} is too long: check the units of time")
-    return dt
 
 
 def names_in_use(readings: Sequence[Reading]) -> set[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import inlined, kernel
-from kalmansac._rotations import Vector, cross, dot
+from kalmansac._rotations import Vector, cross, dot, times
 
 #: Rows that span less than this share of their own scatter determine nothing.
 FLAT = 1e-13
@@ -23,7 +23,12 @@ def mix(a: Vector, p: float, b: Vector, q: float) -> Vector:
 
 @kernel
 def unit(a: Vector) -> Vector:
-    return mix(a, 1 / math.sqrt(dot(a, a)), a, 0.0)
+    return times(a, 1 / math.sqrt(dot(a, a)))
+
+
+@inlined
+def point_at(columns: Floats, i: int) -> Vector:
+    return columns[0, i], columns[1, i], columns[2, i]
 
 
 @kernel

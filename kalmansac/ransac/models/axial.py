@@ -18,6 +18,7 @@ from kalmansac.ransac.models.algebra import (
     gram,
     mix,
     moments,
+    point_at,
     regress,
     unit,
 )
@@ -94,7 +95,7 @@ class _Tube(NamedTuple):
 
         Three of them give c. The fourth then puts d on a cone, and c . d = 0 is a cubic on that.
         """
-        base = _point(self.columns, rows[0])
+        base = point_at(self.columns, rows[0])
         a, b = _offset(self.columns, rows[1], base), _offset(self.columns, rows[2], base)
         c, last = _offset(self.columns, rows[3], base), _offset(self.columns, rows[4], base)
         volume = dot(a, cross(b, c))
@@ -185,13 +186,8 @@ def _cone(arena: Arena, points: Matrix, shares: Vector, last: Vector) -> Matrix:
 
 
 @inlined
-def _point(columns: Floats, i: int) -> Vector:
-    return columns[0, i], columns[1, i], columns[2, i]
-
-
-@inlined
 def _offset(columns: Floats, i: int, origin: Vector) -> Vector:
-    return plus(_point(columns, i), origin, -1.0)
+    return plus(point_at(columns, i), origin, -1.0)
 
 
 @kernel

@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, finite, shaped
 from kalmansac._jit import kernel, methods
-from kalmansac._rotations import Vector, cross, dot, times, vector
+from kalmansac._rotations import Matrix, Vector, cross, dot, times, vector
 from kalmansac.ransac.models.algebra import (
     FLAT,
     gram,
     mix,
+    point_at,
     regress,
     rotation,
     unit,
@@ -24,8 +25,6 @@ from kalmansac.ransac.models.base import Frame, Matching
 from kalmansac.ransac.models.frames import even_reach, take_in
 from kalmansac.ransac.models.roots import real_roots
 from kalmansac.ransac.protocols import DEGENERATE
-
-Triple = tuple[Vector, Vector, Vector]
 
 
 def camera(name: str, K: ArrayLike) -> Floats:
@@ -66,7 +65,7 @@ class _Resection(NamedTuple):
     def solve(self, rows: Ints, models: Floats) -> int:
         """P3P. With depths s, u s and v s, the law of cosines leaves a quartic in v."""
         a, b, c = rows[0], rows[1], rows[2]
-        world = (_landmark(self.columns, a), _landmark(self.columns, b), _landmark(self.columns, c))
+        world = (point_at(self.columns, a), point_at(self.columns, b), point_at(self.columns, c))
         rays = (_ray(self, a), _ray(self, b), _ray(self, c))
         near, far = mix(world[1], 1.0, world[0], -1.0), mix(world[2], 1.0, world[0], -1.0)
         normal, base, across = cross(near, far), dot(far, far), mix(far, 1.0, near, -1.0)
@@ -98,7 +97,7 @@ class _Resection(NamedTuple):
         lines = take(self.arena, (7, 2 * len(rows)), np.float64)
         shift = (model[3], model[7], model[11])
         for m in range(len(rows)):
-            landmark = _landmark(self.columns, rows[m])
+            landmark = point_at(self.columns, rows[m])
             root = math.sqrt(weights[m]) if len(weights) else 1.0
             turned = (
                 dot(vector(model, 0), landmark),
@@ -151,11 +150,6 @@ class _Resection(NamedTuple):
 
 
 @kernel
-def _landmark(columns: Floats, i: int) -> Vector:
-    return columns[0, i], columns[1, i], columns[2, i]
-
-
-@kernel
 def _ray(problem: _Resection, i: int) -> Vector:
     K = problem.K
     down = (problem.columns[4, i] - K[5]) / K[4]
@@ -175,7 +169,7 @@ def _grunert(cosines: Vector, opposite: float, beside: float, quartic: Floats) -
 
 
 @kernel
-def _align(world: Triple, seen: Triple, model: Floats) -> None:
+def _align(world: Matrix, seen: Matrix, model: Floats) -> None:
     """The rigid motion that takes one triangle onto its twin."""
     before, after = _axes(world), _axes(seen)
     for j in range(3):
@@ -185,7 +179,7 @@ def _align(world: Triple, seen: Triple, model: Floats) -> None:
 
 
 @kernel
-def _axes(corners: Triple) -> Triple:
+def _axes(corners: Matrix) -> Matrix:
     along = unit(mix(corners[1], 1.0, corners[0], -1.0))
     normal = unit(cross(along, mix(corners[2], 1.0, corners[0], -1.0)))
     return along, cross(normal, along), normal
