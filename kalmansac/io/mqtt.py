@@ -114,6 +114,7 @@ class Topic:
             raise ValueError(f"{self.address}: a topic to publish to has no wildcard")
         loop, room = asyncio.get_running_loop(), asyncio.Semaphore(_MOST_UNACKNOWLEDGED)
         refusal: asyncio.Future[None] = loop.create_future()
+        accepted = asyncio.Event()
 
         def soon(function: Any, *arguments: Any) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
@@ -122,8 +123,14 @@ class Topic:
         def refuse(error: Exception) -> None:
             soon(lambda: None if refusal.done() else refusal.set_exception(error))
 
+        def connected(*_: Any) -> None:
+            _log.info("publishing to %s", self.address)
+            soon(accepted.set)
+
         async def send() -> None:
             async for line in lines:
+                # Paho holds early lines until the broker answers, but sends later ones at once.
+                await accepted.wait()
                 await room.acquire()
                 self._sent[hash(payload := line.encode())] = None
                 if len(self._sent) > _REMEMBERED:
@@ -135,7 +142,7 @@ class Topic:
         client = self._client(
             "ks" + uuid.uuid4().hex[:21],
             self._paho.MQTTv311,
-            lambda *_: _log.info("publishing to %s", self.address),
+            connected,
             refuse,
             clean=True,
         )
