@@ -1,14 +1,14 @@
 """A Kalman filter that rejects outliers by consensus, and the RANSAC library behind it."""
 
 from kalmansac import motion, ransac, sensors
-from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.from_filterpy import robust_update
 from kalmansac.filter.many.frame import Frame
 from kalmansac.filter.many.tracker import MultiTracker
 from kalmansac.filter.many.tracks import Tracks
 from kalmansac.filter.odometer import Odometer
+from kalmansac.filter.results.estimate import Estimate
+from kalmansac.filter.results.track import Track
 from kalmansac.filter.status import Status
-from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.filter.tuning import tune
 from kalmansac.filter.warming import precompile

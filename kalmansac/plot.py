@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from kalmansac.filter.track import Track
+    from kalmansac.filter.results.track import Track
 
 _INK, _BLUE, _RED, _AMBER = "#17212b", "#3d8fd1", "#e0533d", "#f2b134"
 _ACCEPTED: dict[str, Any] = {

@@ -16,7 +16,7 @@ from test_models import PLANE, ROWS, SENSORS
 
 import kalmansac as ks
 from kalmansac._jit import on_compile
-from kalmansac.filter import fusing
+from kalmansac.filter.cycle import fusing
 from kalmansac.sim import Rig
 
 # A small entry that has a kernel from another file inside it, and whether it had to be compiled.

@@ -9,8 +9,8 @@ from scipy.stats import chi2
 
 import kalmansac as ks
 from kalmansac import motion, sensors
-from kalmansac.filter.channels import Channel
-from kalmansac.filter.stacking import stack
+from kalmansac.filter.cycle.stacking import stack
+from kalmansac.filter.measurement.channels import Channel
 
 PLANE, SPACE = motion.ConstantVelocity(2, 0.1), motion.ConstantVelocity(3, 0.1)
 ROBOT, BIAS = motion.Wheeled(0.01, 0.001), motion.RandomWalk(1, 1e-6, states="bias")

@@ -11,8 +11,8 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Mask
 from kalmansac.cli.plan import Plan
+from kalmansac.filter.results.track import Track
 from kalmansac.filter.sweeping import LONG, sweep
-from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC, batches
 
 UNOBSERVED = 1e5  # a state this many times less certain than a reading has not been observed

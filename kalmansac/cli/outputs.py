@@ -16,7 +16,7 @@ from kalmansac import plot
 from kalmansac.cli import report
 from kalmansac.cli.following import PIECE, Piece
 from kalmansac.cli.plan import Plan
-from kalmansac.filter.track import Track
+from kalmansac.filter.results.track import Track
 from kalmansac.io.formats import gpx, suffix_of
 from kalmansac.io.output import has_types, open_text, table_writer
 from kalmansac.io.times import AMBIGUOUS, UNIX

@@ -11,8 +11,8 @@ import pandas as pd
 from kalmansac._arrays import Ints
 from kalmansac.cli.following import PIECE, UNOBSERVED, Piece
 from kalmansac.cli.plan import Plan
+from kalmansac.filter.results.track import Track
 from kalmansac.filter.status import Mode, Status
-from kalmansac.filter.track import Track
 from kalmansac.io.cells import typed
 from kalmansac.io.frames import described, stacked
 from kalmansac.io.output import unused

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, Mask, Seed, floats, shaped
-from kalmansac.filter.channels import Channel
-from kalmansac.filter.estimate import Estimate
-from kalmansac.filter.stacking import stack
+from kalmansac.filter.cycle.stacking import stack
+from kalmansac.filter.measurement.channels import Channel
+from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import RandomWalk
 from kalmansac.sensors import Linear, Nonlinear, Reading

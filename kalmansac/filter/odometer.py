@@ -9,8 +9,10 @@ import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac._rotations import axes, cross, exponential, from_angles
-from kalmansac.filter import lapsing, navigating, starting
-from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.acquisition import starting
+from kalmansac.filter.cycle import lapsing
+from kalmansac.filter.inertial import navigating
+from kalmansac.filter.results.estimate import Estimate
 from kalmansac.motion import Combined, Motion, Wheeled
 from kalmansac.motion.inertial import ATTITUDE
 from kalmansac.motion.strapdown import ERRORS, RATE_BIAS

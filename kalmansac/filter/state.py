@@ -8,12 +8,12 @@ import numpy as np
 
 from kalmansac._arrays import Floats, triangular
 from kalmansac._calculus import turns
-from kalmansac.filter import lasting
-from kalmansac.filter.channels import Channel
+from kalmansac.filter.kernel import lasting
 from kalmansac.filter.kernel.ladder import RUNGS, SCALES, STATED
 from kalmansac.filter.kernel.memory import SENSOR, SHIFTS, pack, repack, unpack
 from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
 from kalmansac.filter.kernel.priors import Budget, Priors
+from kalmansac.filter.measurement.channels import Channel
 from kalmansac.filter.status import Status
 from kalmansac.motion import Motion, strapdown
 from kalmansac.sensors import Heading, Sensor

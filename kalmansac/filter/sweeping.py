@@ -10,16 +10,16 @@ import numpy as np
 from kalmansac._arena import Arena, rewind
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import uncounted_entry
-from kalmansac.filter.bounding import mixture_bound
-from kalmansac.filter.channels import Channel, Rows, most_rows
-from kalmansac.filter.estimate import Estimate
-from kalmansac.filter.fusing import overflow
+from kalmansac.filter.cycle.fusing import overflow
+from kalmansac.filter.kernel.bounding import mixture_bound
+from kalmansac.filter.kernel.lasting import consider, open_table, with_room
 from kalmansac.filter.kernel.memory import open_memory
 from kalmansac.filter.kernel.step import step
-from kalmansac.filter.lasting import consider, open_table, with_room
+from kalmansac.filter.measurement.channels import Channel, Rows, most_rows
+from kalmansac.filter.results.estimate import Estimate
+from kalmansac.filter.results.track import Track
 from kalmansac.filter.state import horizontal
 from kalmansac.filter.status import STATUSES, Status
-from kalmansac.filter.track import Track
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion.base import Transition
 from kalmansac.sensors import Reading, Sensor

@@ -22,27 +22,22 @@ from kalmansac._arrays import (
     shaped,
     timestamp,
 )
-from kalmansac.filter import (
-    angles,
-    archive,
-    checkpoint,
-    lapsing,
-    lasting,
-    locating,
-    navigating,
-    starting,
-)
-from kalmansac.filter.channels import Channel, Part, check_size
-from kalmansac.filter.estimate import Estimate
-from kalmansac.filter.fusing import NO_KEYS, Result, follow, fuse, overflow, recall
+from kalmansac.filter.acquisition import angles, locating, starting
+from kalmansac.filter.cycle import lapsing
+from kalmansac.filter.cycle.fusing import NO_KEYS, Result, follow, fuse, overflow, recall
+from kalmansac.filter.cycle.nonlinear import fuse_nonlinear
+from kalmansac.filter.cycle.stacking import stack
+from kalmansac.filter.inertial import navigating
+from kalmansac.filter.kernel import lasting
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.nonlinear import fuse_nonlinear
-from kalmansac.filter.reckoning import Reckoning
-from kalmansac.filter.stacking import stack
+from kalmansac.filter.measurement.channels import Channel, Part, check_size
+from kalmansac.filter.results.estimate import Estimate
+from kalmansac.filter.results.reckoning import Reckoning
+from kalmansac.filter.results.track import Track
+from kalmansac.filter.results.turns import Stage, Turns
 from kalmansac.filter.state import State, blank, enrol, horizontal, restart, settings
 from kalmansac.filter.status import Status
-from kalmansac.filter.track import Track
-from kalmansac.filter.turns import Stage, Turns
+from kalmansac.filter.storage import archive, checkpoint
 from kalmansac.motion.base import MOST_STATES, Control, Motion, Transition
 from kalmansac.motion.strapdown import add_sample, add_samples, fields
 from kalmansac.sensors import Reading, Sensor

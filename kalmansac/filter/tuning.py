@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats
-from kalmansac.filter.channels import white_share
-from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.kernel.ladder import LEVELS
 from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.measurement.channels import white_share
+from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC, Message, batches
 from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading, Sensor

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from kalmansac._arrays import Floats, Ints
 from kalmansac._calculus import wrap
 from kalmansac.filter.many.tracks import Tracks
-from kalmansac.filter.track import Track
+from kalmansac.filter.results.track import Track
 from kalmansac.io.frames import Frame, Map, described, stacked
 from kalmansac.io.names import DEGREE
 from kalmansac.motion import Control, Motion

@@ -12,8 +12,8 @@ from nav_msgs.msg import Odometry
 
 from kalmansac._arrays import Floats
 from kalmansac._rotations import to_angles, to_quaternion
-from kalmansac.filter.estimate import Estimate, Health
 from kalmansac.filter.odometer import Poses
+from kalmansac.filter.results.estimate import Estimate, Health
 from kalmansac.filter.status import Mode, Status
 from kalmansac.setup.config import Names
 from kalmansac.streaming.stats import Stats

@@ -11,8 +11,8 @@ import numpy as np
 
 from kalmansac import motion as motions
 from kalmansac import sensors
-from kalmansac.filter.channels import Channel
-from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.measurement.channels import Channel
+from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.io.frames import Frame
 from kalmansac.io.log import within

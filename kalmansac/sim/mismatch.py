@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, covariance_root
-from kalmansac.filter.channels import Channel
+from kalmansac.filter.measurement.channels import Channel
 from kalmansac.motion import Motion
 from kalmansac.sim.faults import Fault
 from kalmansac.sim.scene import Scene

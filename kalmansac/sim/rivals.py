@@ -14,8 +14,8 @@ from scipy.special import softmax
 from scipy.stats import chi2
 
 from kalmansac._arrays import Floats, Mask
-from kalmansac.filter.channels import Channel, Part
-from kalmansac.filter.stacking import stack
+from kalmansac.filter.cycle.stacking import stack
+from kalmansac.filter.measurement.channels import Channel, Part
 from kalmansac.filter.tracker import Message
 from kalmansac.motion import Control, Motion
 

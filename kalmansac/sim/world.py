@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, covariance_root, finite, shaped
-from kalmansac.filter.channels import Channel
+from kalmansac.filter.measurement.channels import Channel
 from kalmansac.filter.status import Status
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.motion import Control, Motion

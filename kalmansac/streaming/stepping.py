@@ -9,10 +9,10 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any
 
-from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.inertial.navigating import adrift
 from kalmansac.filter.many.frame import Frame
 from kalmansac.filter.many.tracker import MultiTracker
-from kalmansac.filter.navigating import adrift
+from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC, Message
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading

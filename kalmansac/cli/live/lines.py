@@ -11,8 +11,8 @@ import numpy as np
 from kalmansac.cli.following import UNOBSERVED
 from kalmansac.cli.live.followers import Run
 from kalmansac.cli.live.layouts import Scans
-from kalmansac.filter.estimate import Estimate
 from kalmansac.filter.many.frame import Frame
+from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.state import horizontal
 from kalmansac.io.formats import mot
 from kalmansac.io.frames import Columns

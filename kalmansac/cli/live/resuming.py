@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from kalmansac.cli.live.followers import Follower, Replay, Run
 from kalmansac.cli.live.intake import Followers
 from kalmansac.cli.live.layouts import Layout
-from kalmansac.filter import archive
+from kalmansac.filter.storage import archive
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.io.frames import Map
 from kalmansac.setup.config import frame_at

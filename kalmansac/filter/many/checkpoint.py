@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from kalmansac.filter import archive
 from kalmansac.filter.many.kernel.population import Population
 from kalmansac.filter.many.kernel.priors import Priors
 from kalmansac.filter.many.scans import MOST_CLASSES
 from kalmansac.filter.many.state import State, blank
 from kalmansac.filter.state import MOST_SENSORS
+from kalmansac.filter.storage import archive
 from kalmansac.motion import Motion
 
 _OPTIONS = ("confirm", "manoeuvres", "lost_after")  # the other priors are the loading version's

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints, Records
-from kalmansac.filter.fusing import scratch
+from kalmansac.filter.cycle.fusing import scratch
 from kalmansac.filter.many.kernel.population import (
     HYPOTHESIS,
     OBJECT,

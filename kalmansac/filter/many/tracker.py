@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from kalmansac._arrays import Floats, timestamp
-from kalmansac.filter import archive
 from kalmansac.filter.many import checkpoint
 from kalmansac.filter.many.frame import Frame
 from kalmansac.filter.many.hindsight import Link, link
@@ -19,6 +18,7 @@ from kalmansac.filter.many.kernel.priors import Priors
 from kalmansac.filter.many.scans import Rows, in_given_order
 from kalmansac.filter.many.state import IN_VIEW, NO_CONTROL, State, advance, blank, enrol
 from kalmansac.filter.many.tracks import Run, Tracks
+from kalmansac.filter.storage import archive
 from kalmansac.filter.tracker import batches, common_time, elapsed, names_in_use
 from kalmansac.motion import Motion, Transition
 from kalmansac.sensors import Reading

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
-from kalmansac.filter.branching import SHIFT
-from kalmansac.filter.bridging import Span, bridge
-from kalmansac.filter.estimate import Estimate
+from kalmansac.filter.inertial.branching import SHIFT
+from kalmansac.filter.inertial.navigating import turned_covariance
 from kalmansac.filter.kernel.ladder import SCALES
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.kernel.mixture import SHIFTED
-from kalmansac.filter.navigating import turned_covariance
-from kalmansac.filter.reckoning import Reckoning
+from kalmansac.filter.results.bridging import Span, bridge
+from kalmansac.filter.results.estimate import Estimate
+from kalmansac.filter.results.reckoning import Reckoning
 from kalmansac.filter.state import chart_of
 from kalmansac.filter.status import Status
 from kalmansac.motion.strapdown import TURNS, fields, retract

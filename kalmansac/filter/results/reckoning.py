@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask, frozen
-from kalmansac.filter.bounding import gaussian_bound, mixture_bound
-from kalmansac.filter.estimate import Estimate, Rival
-from kalmansac.filter.navigating import carry_on
+from kalmansac.filter.inertial.navigating import carry_on
+from kalmansac.filter.kernel.bounding import gaussian_bound, mixture_bound
+from kalmansac.filter.results.estimate import Estimate, Rival
 from kalmansac.filter.state import State
 from kalmansac.filter.status import Status
 from kalmansac.motion import Motion

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints, Mask, frozen
-from kalmansac.filter.bounding import mixture_bound
-from kalmansac.filter.branching import are_shifted, usual_level
-from kalmansac.filter.fusing import Result
+from kalmansac.filter.cycle.fusing import Result
+from kalmansac.filter.cycle.stacking import stack
+from kalmansac.filter.inertial.branching import are_shifted, usual_level
+from kalmansac.filter.kernel.bounding import mixture_bound
 from kalmansac.filter.kernel.health import LOST_AFTER
+from kalmansac.filter.kernel.lasting import covariance_in
 from kalmansac.filter.kernel.memory import SHIFTS, unpack
 from kalmansac.filter.kernel.mixture import TARGET
 from kalmansac.filter.kernel.modes import SILENT
 from kalmansac.filter.kernel.outliers import inlier_share, outlier_side
 from kalmansac.filter.kernel.rows import FAR
-from kalmansac.filter.lasting import covariance_in
-from kalmansac.filter.stacking import stack
+from kalmansac.filter.results.turns import Stage, Turns
 from kalmansac.filter.state import State, in_own_angles
 from kalmansac.filter.status import Mode, Status
-from kalmansac.filter.turns import Stage, Turns
 from kalmansac.motion.base import Transition
 from kalmansac.motion.strapdown import fields
 from kalmansac.sensors import Reading

@@ -12,12 +12,12 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Ints, triangular
 from kalmansac._rotations import from_angles
-from kalmansac.filter import branching
-from kalmansac.filter.channels import Part
-from kalmansac.filter.fusing import Result
+from kalmansac.filter.cycle.fusing import Result
+from kalmansac.filter.inertial import branching
 from kalmansac.filter.kernel.ladder import LEVELS, SCALES
 from kalmansac.filter.kernel.memory import LOCATES, READS, unpack
 from kalmansac.filter.kernel.modes import SILENT
+from kalmansac.filter.measurement.channels import Part
 from kalmansac.filter.state import State, Summary, in_own_angles, leader
 from kalmansac.motion import Combined, Motion, Transition, strapdown
 from kalmansac.motion.inertial import UNSHIFTED

@@ -14,8 +14,8 @@ import numpy as np
 from kalmansac import ransac
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._calculus import wrap
-from kalmansac.filter.channels import Channel, Part
 from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.measurement.channels import Channel, Part
 from kalmansac.filter.state import Sighting, State, chart_of, in_own_angles
 from kalmansac.motion import Motion, strapdown
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask
-from kalmansac.filter import lasting
-from kalmansac.filter.channels import Rows
+from kalmansac.filter.kernel import lasting
 from kalmansac.filter.kernel.health import TRACKING
 from kalmansac.filter.kernel.step import Findings, step
+from kalmansac.filter.measurement.channels import Rows
 from kalmansac.filter.state import NOTHING, State
 from kalmansac.filter.status import STATUSES, Status
 from kalmansac.motion.base import Transition

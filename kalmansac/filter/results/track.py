@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from kalmansac import plot
 from kalmansac._arrays import Floats, Ints, Mask
-from kalmansac.filter.bounding import gaussian_bound
-from kalmansac.filter.estimate import Estimate
-from kalmansac.filter.smoothing import smooth
+from kalmansac.filter.kernel.bounding import gaussian_bound
+from kalmansac.filter.results.estimate import Estimate
+from kalmansac.filter.results.smoothing import smooth
 from kalmansac.filter.state import horizontal
 from kalmansac.motion import Motion
 

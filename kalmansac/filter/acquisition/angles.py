@@ -6,7 +6,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats, triangular
 from kalmansac._calculus import TURN, turns, wrap
-from kalmansac.filter.fusing import Result
+from kalmansac.filter.cycle.fusing import Result
 from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
 from kalmansac.motion import Motion
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask, triangular
-from kalmansac.filter import angles
-from kalmansac.filter.channels import Part
+from kalmansac.filter.acquisition import angles
+from kalmansac.filter.acquisition.locating import locate
+from kalmansac.filter.cycle.stacking import stack
 from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
 from kalmansac.filter.kernel.mixture import TARGET
-from kalmansac.filter.locating import locate
-from kalmansac.filter.stacking import stack
+from kalmansac.filter.measurement.channels import Part
 from kalmansac.filter.state import State, leader
 from kalmansac.motion import Motion
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.filter.navigating import moves, turned_covariance
+from kalmansac.filter.inertial.navigating import moves, turned_covariance
 from kalmansac.motion.strapdown import retract
 
 

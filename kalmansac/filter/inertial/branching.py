@@ -14,7 +14,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Ints, triangular
 from kalmansac._calculus import TURN, wrap
-from kalmansac.filter.angles import SECTORS
+from kalmansac.filter.acquisition.angles import SECTORS
 from kalmansac.filter.kernel.ladder import LEVELS, STATED
 from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
 from kalmansac.filter.kernel.mixture import TARGET

@@ -20,7 +20,7 @@ from kalmansac.filter.kernel.memory import (
     SENSES,
     SHIFTS,
 )
-from kalmansac.filter.mounting import Mount
+from kalmansac.filter.measurement.mounting import Mount
 from kalmansac.motion import Motion, inertial
 from kalmansac.sensors import Position, Reading, Sensor
 from kalmansac.sensors.base import LEAST_STD, Names

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kalmansac._arrays import Floats, frozen
-from kalmansac.filter import archive, lasting, migration
+from kalmansac.filter.kernel import lasting
 from kalmansac.filter.kernel.ladder import RUNGS, STATED
 from kalmansac.filter.kernel.memory import LASTING, SENSOR, repack, unpack
 from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
@@ -25,6 +25,7 @@ from kalmansac.filter.state import (
     settings,
 )
 from kalmansac.filter.status import Status
+from kalmansac.filter.storage import archive, migration
 from kalmansac.motion import Motion, strapdown
 
 # The priors are not stored, so that a loaded filter has those of the version that loads it.

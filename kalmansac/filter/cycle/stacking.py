@@ -9,7 +9,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Ints, floats
 from kalmansac._jit import entry, kernel
-from kalmansac.filter.channels import Part, Rows
+from kalmansac.filter.measurement.channels import Part, Rows
 from kalmansac.motion.strapdown import TURNS, retract
 
 # A linearisation holds if it predicts every row to within this many deviations.

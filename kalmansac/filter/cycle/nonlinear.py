@@ -8,11 +8,11 @@ import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac._calculus import MOST_TURNS, wrap
-from kalmansac.filter.channels import Part, Rows
-from kalmansac.filter.fusing import NO_HINT, Result, fuse
+from kalmansac.filter.acquisition.locating import Hint, is_mirrored, locate
+from kalmansac.filter.cycle.fusing import NO_HINT, Result, fuse
+from kalmansac.filter.cycle.stacking import holds, stack
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.locating import Hint, is_mirrored, locate
-from kalmansac.filter.stacking import holds, stack
+from kalmansac.filter.measurement.channels import Part, Rows
 from kalmansac.filter.state import State, chart_of, in_own_angles
 from kalmansac.motion.base import Motion, Transition
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Ints, Mask
-from kalmansac.filter.fusing import Result
+from kalmansac.filter.cycle.fusing import Result
 from kalmansac.filter.kernel.memory import unpack
 
 

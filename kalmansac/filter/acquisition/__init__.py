@@ -1,0 +1,1 @@
+"""Finding the target: at the start, when it is lost, and when its heading is unknown."""

@@ -1,0 +1,1 @@
+"""The cycle of a step: predict, linearise, update."""

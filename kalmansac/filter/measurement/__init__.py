@@ -1,0 +1,1 @@
+"""A sensor bound to a filter, and its readings checked."""

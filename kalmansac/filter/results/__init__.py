@@ -1,0 +1,1 @@
+"""What a filter reports: estimates, tracks, and tracks smoothed."""
