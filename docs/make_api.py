@@ -11,9 +11,9 @@ PACKAGES += ["kalmansac.sim.faults", "kalmansac.ransac.regressor"]
 # What is returned, but never made by a caller.
 RESULTS = {
     "kalmansac": [
-        "filter.estimate.Health",
+        "filter.results.estimate.Health",
         "filter.status.Mode",
-        "filter.estimate.Rival",
+        "filter.results.estimate.Rival",
         "filter.odometer.Poses",
         "filter.tuning.Tuning",
         "streaming.sync.Stream",
