@@ -39,6 +39,8 @@ def finite(name: str, value: ArrayLike) -> Floats:
 
 def shaped(name: str, array: Floats, shape: tuple[int, ...]) -> Floats:
     """`array`, which may leave out axes of length one: a column for a vector, say."""
+    if array.shape == shape:
+        return array
     if array.shape == shape[:-1] and shape[-1:] == (1,):
         return array[..., None]
     if [size for size in array.shape if size != 1] != [size for size in shape if size != 1]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kalmansac._arrays import Floats
+from kalmansac._jit import inlined, kernel
 
 TURN = 2 * math.pi
 MOST_TURNS = 2**20  # an angle that a wild rate has wound further has lost its precision
@@ -22,6 +23,25 @@ def turns(names: Collection[Any], angles: Collection[Any]) -> Any:
 def wrap(values: Any, periods: Any) -> Any:
     """The values less whole periods, so that they lie nearest to zero. A period of 0 is none."""
     return values - periods * np.rint(values / np.where(periods, periods, np.inf))
+
+
+@kernel
+def wrapped(value: float, period: float) -> float:
+    """As `wrap`, for one number in compiled code."""
+    return value - period * np.rint(value / period) if period else value
+
+
+@inlined
+def log(value: float) -> float:
+    """For positive numbers, without a call, so that a loop of these can be vectorised."""
+    bits = np.float64(value).view(np.int64)
+    power = (bits - 0x3FE6A09E667F3BCD) >> 52  # of two, which leaves 0.71 to 1.41
+    rest = np.int64(bits - (power << 52)).view(np.float64)
+    s = (rest - 1) / (rest + 1)
+    u = s * s
+    tail = 1 / 11 + u * (1 / 13 + u * (1 / 15 + u / 17))
+    series = 1 + u * (1 / 3 + u * (1 / 5 + u * (1 / 7 + u * (1 / 9 + u * tail))))
+    return power * math.log(2) + 2 * s * series
 
 
 def check_precision(name: str, value: Any) -> None:

@@ -7,27 +7,45 @@ import functools
 import hashlib
 import inspect
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numba
 import numpy as np
-from numba import config, njit, types
+from numba import cfunc, config, njit, types
 from numba.core import event
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, overload_method, register_jitable
 
-from kalmansac._linking import EntryCompiler, KernelCompiler
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
+#: Whether Numba is a version whose private parts were tested. Any other is used through its public
+#: interface alone, and so takes longer to compile and to run.
+TESTED = numba.version_info.short in {(0, 61), (0, 68)}
 # Full fastmath would delete the checks for NaN.
-_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "no_cfunc_wrapper": True}
-_KERNEL = _OPTIONS | {"pipeline_class": KernelCompiler}
+_OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_KERNEL = _WIDE = _ENTRY = _UNCOUNTED = _OPTIONS | {"no_cfunc_wrapper": True}
+if TESTED:
+    from kalmansac import _linking
+
+    _KERNEL = _KERNEL | {"pipeline_class": _linking.KernelCompiler}
+    _WIDE = _WIDE | {"pipeline_class": _linking.WideCompiler}
+    _ENTRY = _ENTRY | {"pipeline_class": _linking.EntryCompiler}
+    _UNCOUNTED = _ENTRY | {"_nrt": False}
 _PACKAGE = Path(__file__).parent
 _method_names: set[str] = set()
+# What takes more than a moment to compile, by the start of its module's name.
+_SUBJECTS = {
+    "filter.cycle.loop": "the filter's step",
+    "filter.acquisition": "the search for a target's place",
+    "filter.results.backward": "the smoother",
+    "filter.many": "the tracker of many targets",
+    "motion.strapdown": "inertial navigation",
+    "sensors": "a sensor's model",
+    "ransac": "the RANSAC search for this model",
+}
 
 
 @functools.cache
@@ -60,6 +78,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, register_jitable(**_KERNEL)(function))
 
 
+def wide(function: Function) -> Function:
+    """A kernel of the filter's whose loops run over rows. Only these are vectorised."""
+    return cast(Function, register_jitable(**_WIDE)(function))
+
+
 def inlined(function: Function) -> Function:
     """A small kernel whose arguments would take longer to pass than it takes to run."""
     return cast(Function, register_jitable(forceinline=True, **_KERNEL)(function))
@@ -67,7 +90,7 @@ def inlined(function: Function) -> Function:
 
 def entry(function: Function) -> Function:
     """Compile `function` for callers in Python, and cache it on disk."""
-    return _cached(function, counted=True)
+    return _cached(function, _ENTRY)
 
 
 def uncounted_entry(function: Function) -> Function:
@@ -76,31 +99,35 @@ def uncounted_entry(function: Function) -> Function:
     Counting would take most of a filter step. Such code cannot allocate, and can return an
     array only inside a tuple.
     """
-    return _cached(function, counted=False)
+    return _cached(function, _UNCOUNTED)
 
 
-def _cached(function: Function, counted: bool) -> Function:
+def _cached(function: Function, options: dict[str, Any]) -> Function:
     if config.DISABLE_JIT:  # for a debugger; compiled code overflows in silence too
         return np.errstate(all="ignore")(function)
     # Numba names a cache after its function and watches that one file. With the digest in
     # the name, an edit to any file that it uses, or an upgrade, starts a new cache.
     function.__qualname__ += f"_{_digest(function.__module__)}"
-    compiled = njit(nogil=True, _nrt=counted, pipeline_class=EntryCompiler, **_OPTIONS)(function)
+    compiled = njit(nogil=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()
-        _name_by_signature(compiled._cache._cache_file)
+        if TESTED:
+            _linking.name_by_signature(compiled)
     return cast(Function, compiled)
 
 
-def _name_by_signature(files: Any) -> None:
-    """Numba numbers a cache's files in turn, so two processes could swap two signatures' code."""
-    save, name = files.save, files._data_name
+def addressed(function: Callable[..., None], signature: Any, named: Callable[..., Any]) -> Any:
+    """An entry with a C signature, compiled now and cached under the name of another.
 
-    def save_named(key: Any, data: Any) -> None:
-        files._data_name = lambda _: name(zlib.crc32(repr(key).encode()))
-        save(key, data)
-
-    files.save = save_named
+    It is None if compiling is turned off.
+    """
+    if config.DISABLE_JIT:
+        return None
+    function.__qualname__ = f"{named.__name__}_{_digest(named.__module__)}"
+    options = _ENTRY | {"no_cfunc_wrapper": False}
+    with contextlib.suppress(RuntimeError):  # No folder is writable.
+        return cfunc(signature, cache=True, **options)(function)
+    return cfunc(signature, **options)(function)
 
 
 @infer_getattr
@@ -134,17 +161,24 @@ def _dispatch_by_class(name: str, signature: inspect.Signature) -> None:
 
 
 @contextlib.contextmanager
-def on_compile(notify: Callable[[], None]) -> Iterator[None]:
-    """Call `notify` once if anything inside the block has to be compiled."""
-    pending = [notify]
+def on_compile(notify: Callable[[str], None]) -> Iterator[None]:
+    """Within the block, tell `notify` of each thing that has to be compiled, once."""
+    told, depth = set[str](), 0
 
     class Listener(event.Listener):
-        def on_start(self, _: Any) -> None:
-            if pending:
-                pending.pop()()
+        def on_start(self, started: Any) -> None:
+            nonlocal depth
+            name, depth = started.data["dispatcher"].py_func.__module__, depth + 1
+            for module, subject in _SUBJECTS.items() if depth == 1 else ():
+                if name.startswith(f"kalmansac.{module}"):
+                    if subject not in told:
+                        told.add(subject)
+                        notify(subject)
+                    break
 
         def on_end(self, _: Any) -> None:
-            pass
+            nonlocal depth
+            depth -= 1
 
     with event.install_listener("numba:compile", Listener()):
         yield

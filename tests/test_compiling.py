@@ -16,7 +16,7 @@ from test_models import PLANE, ROWS, SENSORS
 
 import kalmansac as ks
 from kalmansac._jit import on_compile
-from kalmansac.filter.cycle import fusing
+from kalmansac.filter.cycle import advancing
 from kalmansac.sim import Rig
 
 # A small entry that has a kernel from another file inside it, and whether it had to be compiled.
@@ -88,7 +88,8 @@ def test_other_people_s_fields_are_not_hidden_by_our_methods():
 def test_the_step_releases_the_gil(monkeypatch):
     kf, camera = ks.KalmanSAC(ks.motion.RandomWalk(2, 1.0), [0, 0], 1.0), ks.sensors.Position(1.0)
     reading = camera.reading(0, np.random.default_rng(0).normal(0, 9, (200_000, 2)))
-    step, entering, order = fusing.step, threading.Event(), []
+    kf.forecast(0)
+    step, entering, order = advancing.cycle, threading.Event(), []
 
     def watched(*arguments):
         entering.set()
@@ -97,8 +98,8 @@ def test_the_step_releases_the_gil(monkeypatch):
         finally:
             order.append("step")
 
-    monkeypatch.setattr(fusing, "step", watched)
-    monkeypatch.setattr(fusing.scratch, "words", np.empty(2**26))
+    monkeypatch.setattr(advancing, "cycle", watched)
+    monkeypatch.setattr(advancing.idle[-1], "words", np.empty(2**26))
     other = threading.Thread(target=lambda: (entering.wait(), order.append("other")))
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1000)  # so that the other thread runs only if the lock is released
@@ -162,6 +163,6 @@ if __name__ == "__main__":
 
     ks.precompile()
     before = signatures()
-    with on_compile(lambda: sys.exit("compiling")):
+    with on_compile(sys.exit):
         drive_every_sensor()
     assert signatures() == before, signatures() - before

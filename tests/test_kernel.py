@@ -89,7 +89,7 @@ def expected(arena, count, d, lead=0.0, excess=10.0):
     sensor, mode = newcomer(priors)[()], np.zeros((), MODE)[()]
     sensor.outliers, sensor.lead, sensor.excess, mode.variance = 10.0, lead, excess, 1.0
     batch = rows.whiten(arena, np.zeros((1, count, d)), np.eye(d)[None, None], np.ones((1, d)))
-    return outliers.expect_outliers(arena, priors, sensor, batch, np.zeros((2, 1)), mode)
+    return outliers.expect_outliers(arena, priors, sensor, batch, np.zeros(1), np.zeros(1), mode)
 
 
 @pytest.mark.parametrize(("d", "lead"), [(1, 0), (1, 7), (2, 0), (3, 0)])
@@ -102,7 +102,7 @@ def test_the_outlier_density_is_normalised(arena, d, lead, variance, excess):
     def shell(r):
         seen = rows.Projection(r * np.eye(d, 1), None, np.full((d, 1), variance))
         area = [2, 2 * np.pi * abs(r), 4 * np.pi * r**2][d - 1] / 2
-        return area * np.exp(model.core + outliers.thinning(model, seen, 1.0, d, 0))
+        return area * np.exp(model.core + outliers.thinning(arena, model, seen, 1.0, np.array([d]))[0][0])
 
     edge = np.sqrt(model.width**2 + model.scatter * variance)
     ends = [-np.inf, -2 * edge, -edge, 0, edge, 2 * edge, np.inf]

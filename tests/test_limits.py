@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenes import cluttered, kidnapped
 
 import kalmansac as ks
-from kalmansac.filter import sweeping
+from kalmansac.filter import tracker
 from kalmansac.motion import ConstantVelocity, RandomWalk
 from kalmansac.sensors import Linear, Position
 
@@ -75,22 +75,25 @@ def test_a_clock_that_jumps_from_zero_to_today_does_not_lose_the_track():
         (ks.motion.CoordinatedTurn(1.0, 0.01), CAMERA),
     ],
 )
-def test_a_sweep_gives_what_run_gives(motion, sensor, monkeypatch):
-    monkeypatch.setattr(sweeping, "_CHUNK", 70)
+def test_a_run_in_stretches_gives_what_its_steps_give(motion, sensor, monkeypatch):
+    monkeypatch.setattr(tracker, "_STRETCH", 70)
     frames = kidnapped(rng := np.random.default_rng(0)).frames
     frames[20], frames[40] = frames[20] * np.nan, rng.normal(frames[40][0], 30, (3000, 2))
     frames[50:62] = rng.uniform(1e4, 1e6, (12, 1, 2))
-    times = np.cumsum(rng.choice([0.9, 1.0, 1.1], len(frames)))
-    slow, quick, counts = ks.KalmanSAC(motion), ks.KalmanSAC(motion), []
-    run = slow.run(map(sensor.reading, times, frames))
-    t = np.repeat(times, [len(frame) for frame in frames])
-    swept = ks.Track.join(list(sweeping.sweep(quick, sensor, t, np.vstack(frames), counts.append)))
-    assert sum(counts) == len(frames) and run.resets[-1] > 0
-    for name in "t", "status", "resets", "inliers", "steps":
-        assert_array_equal(getattr(swept, name), getattr(run, name))
-    for name in "x", "P", "distances":
-        assert_allclose(getattr(swept, name), getattr(run, name), rtol=1e-6, atol=1e-6)
-    assert_allclose(quick.forecast(999).x, slow.forecast(999).x)
+    times, other = np.cumsum(rng.choice([0.9, 1.0, 1.1], len(frames))), Position(3.0)
+    steps = [
+        [sensor.reading(t, z[:5]), other.reading(t, z[:2]), sensor.reading(t, z[5:])][: 3 - k % 3]
+        for k, (t, z) in enumerate(zip(times, frames, strict=True))
+    ]
+    slow, quick = ks.KalmanSAC(motion), ks.KalmanSAC(motion)
+    estimates = [slow.step(*step) for step in steps]
+    track = quick.run(reading for step in steps for reading in step)
+    assert track.resets[-1] > 0
+    for name in "t", "x", "P", "status", "resets", "bound":
+        assert_array_equal(getattr(track, name), [getattr(e, name) for e in estimates])
+    for name in "inliers", "distances":
+        assert_array_equal(getattr(track, name), np.hstack([getattr(e, name) for e in estimates]))
+    assert_array_equal(quick.forecast(999).x, slow.forecast(999).x)
 
 
 class Sloppy(ks.motion.Motion):

@@ -9,7 +9,7 @@ from scipy.stats import chi2
 
 import kalmansac as ks
 from kalmansac import motion, sensors
-from kalmansac.filter.cycle.stacking import stack
+from kalmansac.filter.cycle.advancing import linearised
 from kalmansac.filter.measurement.channels import Channel
 
 PLANE, SPACE = motion.ConstantVelocity(2, 0.1), motion.ConstantVelocity(3, 0.1)
@@ -116,12 +116,11 @@ def predictor(sensor, model, context):
     width = 2 if isinstance(sensor, sensors.Position | sensors.RangeBearing) else 1
     spatial = isinstance(sensor, sensors.Velocity) or (model is BODY and not context)
     zeros = np.zeros((ROWS, max(3, np.size(sensor.std)) if spatial else width))
-    part = channel.check(sensor.reading(0, zeros, **context))._replace(spin=MARKS[0] / 30)
+    part = channel.check(sensor.reading(0, zeros, **context))
 
     def predict(x):
-        z, H, *_ = stack([part], x[None])
-        H = np.broadcast_to(H[0], (*zeros.shape, len(x)))
-        return H @ x - z[0], H
+        errors, H = linearised([part], x)
+        return -errors * part.std, H * part.std[..., None]
 
     return predict
 

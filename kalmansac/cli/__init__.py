@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        with on_compile(lambda: _say("compiling; this happens once, in under a minute")):
+        with on_compile(lambda subject: _say(f"compiling {subject}; later runs will load it")):
             args.run(args)
     except OSError as error:
         _say(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask
 from kalmansac.cli.plan import Plan
+from kalmansac.filter.cycle.planning import enrol_all
 from kalmansac.filter.results.track import Track
-from kalmansac.filter.sweeping import LONG, sweep
-from kalmansac.filter.tracker import KalmanSAC, batches
+from kalmansac.filter.tracker import KalmanSAC
 
 UNOBSERVED = 1e5  # a state this many times less certain than a reading has not been observed
 PIECE = 4096  # steps
@@ -37,7 +36,7 @@ def follow(
             blanks = {id(plan.motion): (kf := KalmanSAC(plan.motion, **plan.prior))}
             sensor, log, *_ = plan.sources[0]
             if len(plans) > 1:  # so that each need not meet the sensor anew
-                kf._state = kf._check(kf._state, log.take(slice(1)).readings(sensor))[0]
+                kf._state = enrol_all(kf._state, kf.motion, log.take(slice(1)).readings(sensor))
             stds = np.hstack([source.sensor.std for source in plan.sources])
             early, late = max(UNOBSERVED * stds.min(), 100 * stds.max()), UNOBSERVED * stds.max()
         unheard, last = True, -np.inf
@@ -62,19 +61,15 @@ def ticks(t: Floats, rate: float, last: float = -np.inf) -> Mask:
 def _tracks(
     kf: KalmanSAC, plan: Plan, smooth: bool, rate: float | None, progress: Callable[[int], Any]
 ) -> Iterator[Track]:
-    (sensor, log, *_), *others = plan.sources
-    if len(log.t) >= LONG and not (smooth or others or plan.odometry or log.arguments):
-        yield from sweep(kf, sensor, log.t, log.z, progress, log.deviations(sensor))
-        return
-    times, estimates = plan.times(), []
+    times, pieces = plan.times(), []
     ends = times[ticks(times, rate)] if rate else None
     for first in range(0, len(times), PIECE):
         end = times[first + PIECE] if first + PIECE < len(times) else np.inf
-        steps = batches(plan.messages(times[first], end, False, ends))
-        estimates += [kf.step(*batch) for batch in steps]
+        track = kf.run(plan.messages(times[first], end, False, ends))
         progress(min(PIECE, len(times) - first))
-        if estimates and not smooth:
-            yield Track.gather(plan.motion, estimates if plan.motion.imu else iter(estimates))
-            estimates = []
-    if estimates:
-        yield replace(Track.gather(plan.motion, estimates).smooth(), _estimates=estimates)
+        if smooth:
+            pieces.append(track)
+        elif len(track):
+            yield track if plan.motion.imu else track._bare()
+    if pieces and len(track := Track._join(pieces).smooth()):
+        yield track if plan.motion.imu else track._bare()

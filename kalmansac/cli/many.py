@@ -22,7 +22,7 @@ from kalmansac.cli.options import check_paths, dialect_of, progress
 from kalmansac.filter.many import tuning
 from kalmansac.filter.many.tracker import MultiTracker
 from kalmansac.filter.many.tracks import Tracks
-from kalmansac.filter.tracker import batches
+from kalmansac.filter.messages import batches
 from kalmansac.io import detections
 from kalmansac.io.cells import typed
 from kalmansac.io.formats import mot, suffix_of

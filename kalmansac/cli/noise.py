@@ -11,7 +11,7 @@ import numpy as np
 from kalmansac._arrays import Floats
 from kalmansac.cli.guesses import FEW, SHORT, rounded, usual_lasting, with_lasting
 from kalmansac.cli.plan import Plan, Source
-from kalmansac.filter.tracker import Message
+from kalmansac.filter.messages import Message
 from kalmansac.filter.tuning import STRETCHES, estimate
 
 # A longer log is cut into stretches first: making all its readings would take most of the time.

@@ -60,7 +60,7 @@ def write(
         if by:
             figure = plot.draw_fleet(pd.concat(drawn), table.columns[0], title)
         else:
-            figure = plot.draw(track := Track.join(drawn), report.marks(plan, track), title)
+            figure = plot.draw(track := Track._join(drawn), report.marks(plan, track), title)
         figure.savefig(drafts[args.plot])
     return summary
 

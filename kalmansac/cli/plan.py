@@ -20,8 +20,9 @@ from kalmansac.cli.guesses import (
     usual_lasting,
     with_lasting,
 )
+from kalmansac.filter.messages import Message
 from kalmansac.filter.status import Status
-from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.io.frames import Frame, Tangent
 from kalmansac.io.kinds import kinds_in
 from kalmansac.io.log import Log, within

@@ -37,7 +37,7 @@ class Estimates:
 
     def table(self, pieces: Sequence[Piece]) -> pd.DataFrame:
         """The pieces have the same states."""
-        track = Track.join([piece.track for piece in pieces])
+        track = Track._join([piece.track for piece in pieces])
         table, blank = track.to_frame(), np.vstack([piece.unobserved for piece in pieces])
         owners = np.repeat(np.arange(len(pieces)), [len(piece.track) for piece in pieces])
         if self._clock:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, Mask, Seed, floats, shaped
-from kalmansac.filter.cycle.stacking import stack
+from kalmansac.filter.cycle.advancing import linearised
 from kalmansac.filter.measurement.channels import Channel
 from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.tracker import KalmanSAC
@@ -91,9 +91,9 @@ def _update(x: Floats, P: ArrayLike, reading: Reading, rng: Seed) -> Estimate:
     if estimate.inliers.any() or len(estimate.inliers) < 3:
         return estimate
     channel = Channel(reading.sensor, 0, motion)
-    (z,), (H,), *_ = stack([channel.check(reading)], x[None])
-    H, known = np.broadcast_to(H, (*z.shape, len(x))), np.abs(z) < 1e30
-    reach = np.abs(np.linalg.pinv(H[known])) @ np.abs(z[known] - H[known] @ x)
+    z, H = linearised([channel.check(reading)], x)
+    known = np.abs(z) < 1e30
+    reach = np.abs(np.linalg.pinv(H[known])) @ np.abs(z[known])
     wider = KalmanSAC(motion, x, estimate.P + np.diag(reach**2), rng=rng, reacquire=False)
     second = wider.step(reading)
     if (agreeing := second.inliers.sum()) <= max(len(z) / 2, 2):

@@ -10,9 +10,9 @@ import numpy as np
 from kalmansac._arrays import Floats
 from kalmansac._rotations import axes, cross, exponential, from_angles
 from kalmansac.filter.acquisition import starting
-from kalmansac.filter.cycle import lapsing
 from kalmansac.filter.inertial import navigating
 from kalmansac.filter.results.estimate import Estimate
+from kalmansac.filter.state import overdue, spin_of
 from kalmansac.motion import Combined, Motion, Wheeled
 from kalmansac.motion.inertial import ATTITUDE
 from kalmansac.motion.strapdown import ERRORS, RATE_BIAS
@@ -84,7 +84,7 @@ class Odometer:
         """The twist and its covariance. `turns` takes changes of the angles to the world's axes."""
         twist, spread = np.zeros(6), np.zeros((6, 6))
         if wheels := self._wheels:
-            if not lapsing.overdue(wheels, estimate._state, estimate.t):
+            if not overdue(wheels, estimate._state, estimate.t):
                 twist[[0, 5]] = estimate._state.control[:2]
             twist[0] *= 1 + estimate.x[3] if wheels.scale else 1.0
             return twist, np.diag([wheels.q, wheels.q, 0, 0, 0, wheels.q_turn]) / _LASTS
@@ -93,7 +93,7 @@ class Odometer:
         twist[:3], spread[:3, :3] = R.T @ x[6:9], slopes @ P[3:9, 3:9] @ slopes.T
         if imu := self._motion.imu:
             own, silent = slice(RATE_BIAS, ERRORS), navigating.is_silent(estimate._state)
-            twist[3:] = 0.0 if silent else navigating.spin(estimate._state)
+            twist[3:] = 0.0 if silent else spin_of(estimate._state)
             spread[3:, 3:] = estimate.P[own, own] + imu.gyro_noise**2 / _LASTS * np.eye(3)
         elif "heading" in self._motion.states:
             twist[5], spread[5, 5] = x[9], P[9, 9]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kalmansac._arena import encode
 from kalmansac._arrays import Floats, triangular
 from kalmansac._calculus import turns
 from kalmansac.filter.kernel import lasting
@@ -19,7 +21,7 @@ from kalmansac.motion import Motion, strapdown
 from kalmansac.sensors import Heading, Sensor
 
 MOST_SENSORS = 32
-NOTHING = np.zeros((1, 0, 0))
+NOTHING = encode(np.zeros((0, 0)))
 
 
 class Sighting(NamedTuple):
@@ -42,15 +44,19 @@ class Summary(NamedTuple):
 
 
 class State(NamedTuple):
-    t: float | None
-    sums: Floats | None  # of an IMU's samples since the kernel's last step, whose time `memory` has
+    # The loop changes these:
     memory: Floats  # the kernel's block
-    status: Status
-    control: Floats
-    resets: int
-    latest: tuple[Floats, ...]  # each sensor's last values, of shape (1, rows, d)
     lasting: Floats | None  # what lasting errors have done to the estimate; None until one has
-    # A step changes the above, and usually none of these:
+    latest: Sequence[bytes]  # each sensor's last values, of shape (rows, d), as `encode` gives them
+    status: Status
+    resets: int
+    # Planning changes these:
+    t: float | None
+    control: Floats
+    steered: float  # the time of `control`; infinite until one has come
+    backlog: tuple[Sighting, ...]  # from which a nonlinear sensor can find the target
+    # And a step usually changes none of these:
+    sums: Floats | None  # of an IMU's samples since the kernel's last step, whose time `memory` has
     seed: int
     plane: Floats  # a row that picks each of the two horizontal states, if there are two
     placed: bool  # whether `memory` holds a prior, and not just a placeholder for one
@@ -58,9 +64,29 @@ class State(NamedTuple):
     sensors: tuple[str, ...]  # their names, in the order of their slots
     channels: dict[str, Channel]  # for those heard since this filter was made or loaded
     periods: Floats | None  # after which each state wraps around, if any does
-    backlog: tuple[Sighting, ...]  # from which a nonlinear sensor can find the target
     summary: Summary | None = None
-    steered: float = np.inf  # the time of `control`, if one has come
+
+
+def with_sums(state: State, t: float, sums: Floats) -> State:
+    """As `_replace`, which is slow."""
+    return tuple.__new__(State, (*state[:5], t, *state[6:9], sums, *state[10:]))
+
+
+def last_values(state: State, slot: int) -> Floats:
+    code = state.latest[slot]
+    return np.frombuffer(code, offset=16).reshape(np.frombuffer(code, np.int64, 2))
+
+
+def overdue(motion: Motion, state: State, t: float) -> bool:
+    """Whether the control will have lapsed at `t`."""
+    return bool(motion.timeout and t - state.steered > motion.timeout)
+
+
+def spin_of(state: State | None) -> Floats:
+    """The rate of turn of a body with an IMU."""
+    if state is None or state.sums is None:
+        return np.zeros(3)
+    return (sums := strapdown.fields(state.sums)).sample[3:] - sums.bias[3:]
 
 
 def chart_of(state: State) -> Floats | None:

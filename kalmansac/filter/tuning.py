@@ -15,8 +15,9 @@ from kalmansac._arrays import Floats
 from kalmansac.filter.kernel.ladder import LEVELS
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.measurement.channels import white_share
+from kalmansac.filter.messages import Message, batches
 from kalmansac.filter.results.estimate import Estimate
-from kalmansac.filter.tracker import KalmanSAC, Message, batches
+from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading, Sensor
 

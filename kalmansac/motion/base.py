@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, floats, frozen, shaped, timestamp
+from kalmansac._formulas import Formula, is_built_in
 
 if TYPE_CHECKING:
     from kalmansac.motion.inertial import Inertial
@@ -114,8 +116,9 @@ class Motion(ABC):
         """A message that sets the control input from time `t` on. Before the first it is zero."""
         if not self.inputs:
             raise ValueError(f"this {type(self).__name__} takes no control")
-        values = shaped("u", finite("u", u), (self.inputs,))
-        if np.abs(values).max() > _LARGEST_CONTROL:  # it would hold, and overflow every later step
+        values = shaped("u", floats("u", u), (self.inputs,))
+        if not math.hypot(*values.tolist()) <= _LARGEST_CONTROL:  # it would hold, and overflow all
+            finite("u", values)
             raise ValueError(f"u must be at most {_LARGEST_CONTROL:g} in size, got {values}")
         return Control(timestamp("t", t), frozen(values))
 
@@ -127,6 +130,8 @@ class Motion(ABC):
 
     def _move(self, dt: float, u: Floats, about: Floats) -> Transition:
         """The transition in the one layout that was compiled, whose shapes that code will trust."""
+        if is_built_in(self.transition) and not isinstance(self, Combined):
+            return self.transition(dt, u, about)
         F, drift, noise = [floats("a transition", a) for a in self.transition(dt, u, about)]
         views, n = 1 if F.shape[:1] == (1,) else len(about), len(self.states)
         if F.shape != (views, n, n) or drift.shape != (views, n) or noise.shape[:-1] != (views, n):
@@ -140,6 +145,21 @@ class Motion(ABC):
         """Set attributes of a frozen model while it is being made."""
         for name, value in values.items():
             object.__setattr__(self, name, value)
+
+
+class Compiled(Motion):
+    """Its formula is given one row, of dt and the control. It writes the drift, F and the noise."""
+
+    _formula: ClassVar[Formula]
+    _settings: Floats
+    _noises: int  # columns
+
+    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
+        about, n = np.asarray(about)[: 1 if self.linear else None], len(self.states)
+        if about.shape[1:] != (n,) or len(u) < self.inputs:  # compiled code will trust them
+            raise ValueError(f"expected rows of {n} states, and a control of length {self.inputs}")
+        query = self._formula(self._settings, np.array([[dt, *u]], float), about, n, self._noises)
+        return Transition(query["slopes"], query["values"], query["noise"])
 
 
 @dataclass(frozen=True)
@@ -214,6 +234,11 @@ class Combined(Motion):
     def scaled(self, factor: float) -> Self:
         """Scales the first part alone: what was added to it has noise of its own."""
         return type(self)((self.parts[0].scaled(factor), *self.parts[1:]))
+
+
+def parts_of(motion: Motion) -> tuple[Motion, ...]:
+    whole = isinstance(motion, Combined) and is_built_in(motion.transition)
+    return motion.parts if whole else (motion,)  # type: ignore[attr-defined]
 
 
 def density(name: str, value: ArrayLike) -> float:

@@ -40,10 +40,6 @@ class Box(Motion):
         parts = F.repeat(len(about), 0), np.zeros(about.shape), noise
         return tuple.__new__(Transition, parts)
 
-    def _move(self, dt: float, u: Floats, about: Floats) -> Transition:
-        own = type(self).transition is Box.transition  # then it is sound as it is
-        return self.transition(dt, u, about) if own else super()._move(dt, u, about)
-
     def scaled(self, factor: float) -> Self:
         return replace(self, q=self.q * factor, q_size=self.q_size * factor)
 

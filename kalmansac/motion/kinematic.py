@@ -10,18 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, nested
-from kalmansac.motion.base import MOST_STATES, Motion, Transition, state_names
+from kalmansac._formulas import is_built_in
+from kalmansac.motion.base import MOST_STATES, Compiled, state_names
+from kalmansac.motion.series import SERIES, terms_of
 
 
 @dataclass(frozen=True)
-class _Kinematic(Motion):
+class _Kinematic(Compiled):
     dims: int
     q: ArrayLike
     _: KW_ONLY
     states: tuple[str, ...] = ()
     linear = True
     _prefixes: ClassVar[tuple[str, ...]]
-    _series: ClassVar[tuple[Floats, Floats, Floats]]
+    _formula = SERIES
 
     def __post_init__(self) -> None:
         if not isinstance(self.dims, int | np.integer) or not 1 <= self.dims <= MOST_STATES:
@@ -37,7 +39,8 @@ class _Kinematic(Motion):
         names = [prefix + axis for prefix in self._prefixes for axis in axes]
         states = state_names(self.states or names, len(names))
         self._settle(dims=int(self.dims), q=nested(q), states=states)
-        self._settle(_series=_series(len(self._prefixes), np.sqrt(np.broadcast_to(q, self.dims))))
+        settings = _integrated(len(self._prefixes), np.sqrt(np.broadcast_to(q, self.dims)))
+        self._settle(_settings=settings, _noises=len(states))
 
     @property
     def positions(self) -> tuple[str, ...]:
@@ -45,7 +48,7 @@ class _Kinematic(Motion):
 
     @property
     def axes(self) -> tuple[tuple[str, ...], ...]:
-        if type(self).transition is not _Kinematic.transition:  # which may couple them
+        if not is_built_in(self.transition):  # which may couple them
             return super().axes
         return tuple(self.states[axis :: self.dims] for axis in range(self.dims))
 
@@ -56,30 +59,20 @@ class _Kinematic(Motion):
         *level, height = self.axes  # few things climb as they turn
         return sum(level, ()), height
 
-    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
-        unit, powers, drift = self._series
-        both = unit * dt**powers
-        return tuple.__new__(Transition, (both[:1], drift, both[1:]))
-
-    def _move(self, dt: float, u: Floats, about: Floats) -> Transition:
-        own = type(self).transition is _Kinematic.transition  # then it is sound as it is
-        return self.transition(dt, u, about) if own else super()._move(dt, u, about)
-
     def scaled(self, factor: float) -> Self:
         return replace(self, q=np.multiply(self.q, factor))
 
 
-def _series(orders: int, deviations: Floats) -> tuple[Floats, Floats, Floats]:
-    """F and the noise's root over a unit of time, the power of dt in each entry, and no drift."""
+def _integrated(orders: int, deviations: Floats) -> Floats:
+    """The settings of `SERIES` for white noise that is integrated up to so many times."""
     depth = np.arange(orders)[::-1]  # integrations from the noise to each derivative
     factorials = np.array([math.factorial(k) for k in depth])
     F = np.triu(1 / factorials[::-1][np.abs(depth[:, None] - depth)])
     Q = 1 / (np.outer(factorials, factorials) * (depth[:, None] + depth + 1))
     axes = np.eye(len(deviations))
-    unit = [np.kron(F, axes), np.kron(np.linalg.cholesky(Q), axes * deviations)]
     depths = np.repeat(depth, len(axes))[:, None]
-    powers = np.broadcast_arrays(np.maximum(depths - depths.T, 0), depths + 0.5)
-    return np.array(unit, order="C"), np.array(powers, order="C"), np.zeros((1, len(depths)))
+    noise = np.kron(np.linalg.cholesky(Q), axes * deviations)
+    return terms_of(np.kron(F, axes), depths - depths.T, noise, depths + 0.5)
 
 
 class RandomWalk(_Kinematic):

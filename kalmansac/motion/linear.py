@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, covariance_root, finite, nested, shaped, triangular
-from kalmansac.motion.base import Motion, Transition, density, state_names
+from kalmansac.motion.base import Compiled, Motion, Transition, density, state_names
+from kalmansac.motion.series import SERIES, terms_of
 
 
 class _Span(NamedTuple):
@@ -50,7 +51,7 @@ class _Linear(Motion):
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         with np.errstate(over="ignore", invalid="ignore"):  # the filter reports an overflow
             F, B, noise = self._span(dt)
-            return Transition(np.array([F], order="C"), (B @ u)[None], np.array([noise]))
+            return Transition(np.array([F], order="C"), (B @ u)[None], np.array([noise], order="C"))
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ class Continuous(_Linear):
 
 
 @dataclass(frozen=True)
-class Clock(Motion):
+class Clock(Compiled):
     """A satellite receiver's clock, in metres: `clock_<system>` for each, and one `clock_drift`.
 
     `q` and `q_drift` are the variances that the clock and its drift gain in a second; the defaults
@@ -145,6 +146,7 @@ class Clock(Motion):
     q: float = 0.1
     q_drift: float = 0.01
     linear = True
+    _formula = SERIES
 
     def __post_init__(self) -> None:
         systems = state_names(self.systems)
@@ -152,20 +154,17 @@ class Clock(Motion):
             systems=systems, q=density("q", self.q), q_drift=density("q_drift", self.q_drift)
         )
         self._settle(states=(*(f"clock_{system}" for system in systems), "clock_drift"))
+        # The noises: the clock's own, two from the drift's, and one for each system's offset.
+        n, walk = len(self.states), math.sqrt(self.q_drift)
+        F, noise, powers = np.eye(n), np.zeros((n, n + 2)), np.full((n, n + 2), 0.5)
+        F[:-1, -1], noise[-1, 1], powers[:-1, 1:3] = 1.0, walk, 1.5
+        noise[:-1, :3] = math.sqrt(self.q), walk / 2, walk / math.sqrt(12)
+        noise[:-1, 3:] = math.sqrt(self.q / 1000) * np.eye(n - 1)
+        self._settle(_settings=terms_of(F, 1 - np.eye(n), noise, powers), _noises=n + 2)
 
     @property
     def jumps(self) -> tuple[str, ...]:
         return self.states[:-1]
-
-    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
-        n = len(self.states)
-        F, noise = np.eye(n), np.zeros((n, n + 1))
-        F[:-1, -1] = dt
-        noise[:-1, 2:] = math.sqrt(self.q * dt / 1000) * np.eye(n - 1)
-        noise[:-1, 0] = math.sqrt(self.q * dt + self.q_drift * dt**3 / 12)
-        noise[:, 1] = math.sqrt(self.q_drift * dt)
-        noise[:-1, 1] *= dt / 2
-        return Transition(F[None], np.zeros((1, n)), noise[None])
 
     def scaled(self, factor: float) -> Self:
         return replace(self, q=self.q * factor, q_drift=self.q_drift * factor)

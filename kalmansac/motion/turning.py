@@ -4,16 +4,91 @@ from __future__ import annotations
 
 import math
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from kalmansac._arrays import Floats
-from kalmansac.motion.base import SCALE_ERROR, Motion, Transition, density, state_names
+from kalmansac._formulas import Formula
+from kalmansac._jit import kernel
+from kalmansac.motion.base import SCALE_ERROR, Compiled, density, state_names
+
+# Gauss-Legendre points on [0, 1], with their weights.
+_MOMENTS = ((0.5 - math.sqrt(0.15), 5 / 18), (0.5, 8 / 18), (0.5 + math.sqrt(0.15), 5 / 18))
+
+
+@kernel
+def _turned(angle: float) -> complex:
+    """As complex numbers, a turn by an angle is a product with this."""
+    return complex(np.cos(angle), np.sin(angle))
+
+
+@kernel
+def _chord(angle: float) -> tuple[complex, complex]:
+    """(exp(i a) - 1) / (i a), the chord of an arc of length one; and its derivative."""
+    if abs(angle) < 1e-3:
+        square = angle * angle
+        chord = complex(1 - square / 6, angle / 2 * (1 - square / 12))
+        return chord, complex(-angle / 3, 0.5 - square / 8)
+    chord = _turned(angle / 2) * (2 * np.sin(angle / 2) / angle)
+    return chord, (_turned(angle) - chord) * (1 / angle)
+
+
+@kernel
+def _put(matrix: Floats, row: int, column: int, value: complex) -> None:
+    matrix[row, column], matrix[row + 1, column] = value.real, value.imag
+
+
+@kernel
+def _turning(q: Floats, given: Floats, x: Floats, drift: Floats, F: Floats, noise: Floats) -> None:
+    dt, velocity = given[0, 0], complex(x[2], x[3])
+    turn, (chord, slope) = _turned(x[4] * dt), _chord(x[4] * dt)
+    sideways = 1j * turn * velocity
+    F[0, 0] = F[1, 1] = F[4, 4] = 1.0
+    for row, by_velocity, by_rate in (
+        (0, dt * chord, dt * dt * slope * velocity),
+        (2, turn, dt * sideways),
+    ):
+        _put(F, row, 2, by_velocity)
+        _put(F, row, 3, 1j * by_velocity)
+        _put(F, row, 4, by_rate)
+        drift[row], drift[row + 1] = -by_rate.real * x[4], -by_rate.imag * x[4]
+    size = np.sqrt(q[0] * dt)
+    for j in range(2):
+        noise[j, j], noise[j + 2, j] = size * dt / math.sqrt(3), size * math.sqrt(3) / 2
+        noise[j + 2, j + 2] = size / 2
+    # A change of the rate at each of three moments bends the rest of the step.
+    for k in range(3):
+        left, size = _MOMENTS[k][0] * dt, np.sqrt(q[1] * dt * _MOMENTS[k][1])
+        _put(noise, 0, 4 + k, sideways * (size * left * left / 2))
+        _put(noise, 2, 4 + k, sideways * (size * left))
+        noise[4, 4 + k] = size
+    # A wrong angle also shortens the step, which its Jacobian cannot show.
+    shortening = turn * velocity * min(q[1] * dt * dt * dt, 1.0)
+    _put(noise, 0, 7, shortening * (dt / 3))
+    _put(noise, 2, 7, shortening)
+
+
+@kernel
+def _rolling(q: Floats, given: Floats, x: Floats, drift: Floats, F: Floats, noise: Floats) -> None:
+    dt, speed, yaw_rate = given[0, 0], given[0, 1], given[0, 2]
+    stated = _chord(yaw_rate * dt)[0] * _turned(x[2]) * (speed * dt)
+    move = stated * (1 + x[3] if len(x) > 3 else 1.0)
+    for j in range(len(x)):
+        F[j, j] = 1.0
+    _put(F, 0, 2, 1j * move)
+    if len(x) > 3:
+        _put(F, 0, 3, stated)
+    rest, turn = stated - 1j * move * x[2], np.sqrt(q[1] * dt)
+    drift[0], drift[1], drift[2] = rest.real, rest.imag, yaw_rate * dt
+    noise[0, 0] = noise[1, 1] = np.sqrt(q[0] * dt)
+    _put(noise, 0, 2, 1j * move * (turn / 2))
+    _put(noise, 0, 3, 1j * move * (turn / math.sqrt(12)))
+    noise[2, 2] = turn
 
 
 @dataclass(frozen=True)
-class CoordinatedTurn(Motion):
+class CoordinatedTurn(Compiled):
     """Steady speed and rate of turn: states `x, y, vx, vy, turn_rate`, counter-clockwise.
 
     `q` is the spectral density of acceleration, and `q_turn` the variance that the rate of turn
@@ -22,51 +97,23 @@ class CoordinatedTurn(Motion):
 
     q: float
     q_turn: float
+    _formula, _noises = Formula(_turning), 8
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
+        self._settle(_settings=np.array([self.q, self.q_turn]))
         self._settle(states=("x", "y", "vx", "vy", "turn_rate"))
 
     @property
     def first_stds(self) -> dict[str, float]:
         return {"turn_rate": 3 * self.q_turn ** (1 / 3)} if self.q_turn else {}
 
-    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
-        # As complex numbers, a turn by the angle a is a product with exp(i a).
-        velocity, angle = about[:, 2] + 1j * about[:, 3], about[:, 4] * dt
-        turn, (chord, chord_slope) = np.exp(1j * angle), _chord(angle)
-        F = np.tile(np.eye(5), (len(about), 1, 1))
-        for row, by_velocity, by_rate in (
-            (0, dt * chord, dt**2 * chord_slope * velocity),
-            (2, turn, 1j * dt * turn * velocity),
-        ):
-            _set_pair(F[:, row:, 2], by_velocity)
-            _set_pair(F[:, row:, 3], 1j * by_velocity)
-            _set_pair(F[:, row:, 4], by_rate)
-        moved = (F[:, :, :4] @ about[:, :4, None])[:, :, 0]
-        moved[:, 4] = about[:, 4]
-
-        noise = np.zeros((len(about), 5, 8))
-        pair = [[dt / math.sqrt(3), 0], [math.sqrt(3) / 2, 0.5]]
-        noise[:, :4, :4] = math.sqrt(self.q * dt) * np.kron(pair, np.eye(2))
-        # A change of the rate at each of three moments bends the rest of the step.
-        for column, (left, weight) in enumerate(_MOMENTS, start=4):
-            size, sideways = math.sqrt(self.q_turn * dt * weight), 1j * turn * velocity
-            _set_pair(noise[:, 0:, column], size * sideways * (left * dt) ** 2 / 2)
-            _set_pair(noise[:, 2:, column], size * sideways * left * dt)
-            noise[:, 4, column] = size
-        # A wrong angle also shortens the step, which its Jacobian cannot show.
-        shortening = turn * velocity * min(self.q_turn * dt**3, 1.0)
-        _set_pair(noise[:, 0:, 7], shortening * dt / 3)
-        _set_pair(noise[:, 2:, 7], shortening)
-        return Transition.through(about, moved, F, noise)
-
     def scaled(self, factor: float) -> Self:
         return replace(self, q=self.q * factor, q_turn=self.q_turn * factor)
 
 
 @dataclass(frozen=True)
-class Wheeled(Motion):
+class Wheeled(Compiled):
     """A robot driven by odometry: states `x, y, heading`, and controls `(speed, yaw_rate)`.
 
     The heading is counter-clockwise from the x axis. `q` is the variance that the position gains
@@ -81,9 +128,11 @@ class Wheeled(Motion):
     _: KW_ONLY
     scale: str = ""
     timeout: float | None = None
+    _formula, _noises = Formula(_rolling), 4
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
+        self._settle(_settings=np.array([self.q, self.q_turn]))
         if self.timeout is not None:
             self._settle(timeout=density("timeout", self.timeout))
             if not self.timeout:
@@ -97,40 +146,5 @@ class Wheeled(Motion):
     def first_stds(self) -> dict[str, float]:
         return {self.scale: SCALE_ERROR} if self.scale else {}
 
-    def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
-        (speed, yaw_rate), (views, n) = u, about.shape
-        move = speed * dt * _chord(yaw_rate * dt)[0] * np.exp(1j * about[:, 2])
-        F = np.tile(np.eye(n), (views, 1, 1))
-        if self.scale:
-            _set_pair(F[:, :, 3], move)
-            move = move * (1 + about[:, 3])
-        moved = about.copy()
-        moved[:, :3] += np.column_stack([move.real, move.imag, np.full(views, yaw_rate * dt)])
-        _set_pair(F[:, :, 2], 1j * move)
-        noise, turn = np.zeros((views, n, 4)), math.sqrt(self.q_turn * dt)
-        noise[:, 0, 0] = noise[:, 1, 1] = math.sqrt(self.q * dt)
-        _set_pair(noise[:, :, 2], 1j * move * turn / 2)
-        _set_pair(noise[:, :, 3], 1j * move * turn / math.sqrt(12))
-        noise[:, 2, 2] = turn
-        return Transition.through(about, moved, F, noise)
-
     def scaled(self, factor: float) -> Self:
         return replace(self, q=self.q * factor, q_turn=self.q_turn * factor)
-
-
-# Gauss-Legendre points on [0, 1], with their weights.
-_MOMENTS = ((0.5 - math.sqrt(0.15), 5 / 18), (0.5, 8 / 18), (0.5 + math.sqrt(0.15), 5 / 18))
-
-
-def _chord(angle: Any) -> tuple[Any, Any]:
-    """(exp(i a) - 1) / (i a), the chord of an arc of length one; and its derivative."""
-    small = np.abs(angle) < 1e-3
-    ia = 1j * np.where(small, 1.0, angle)
-    chord = np.where(small, 1 + 0.5j * angle - angle**2 / 6 - 1j * angle**3 / 24, np.expm1(ia) / ia)
-    return chord, np.where(
-        small, 0.5j - angle / 3 - 0.125j * angle**2, 1j * (np.exp(ia) - chord) / ia
-    )
-
-
-def _set_pair(target: Floats, value: Any) -> None:
-    target[:, 0], target[:, 1] = value.real, value.imag

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kalmansac.filter.tracker import Message
+from kalmansac.filter.messages import Message
 from kalmansac.streaming.stats import Stats
 
 _MARGIN = 0.1  # seconds

@@ -19,9 +19,9 @@ from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
+from kalmansac.filter.messages import Message
 from kalmansac.filter.odometer import Odometer
 from kalmansac.filter.status import Status
-from kalmansac.filter.tracker import Message
 from kalmansac.filter.warming import warm
 from kalmansac.io import ros
 from kalmansac.io.record import Record

@@ -174,9 +174,10 @@ def _draw_distinct(rows: int, sample: Ints, random: Random) -> None:
 def _unrank(rank: int, sample: Ints) -> None:
     """The subset that has this rank in the combinatorial number system."""
     for size in range(len(sample), 1, -1):
-        row = size - 1
-        while binomial(row + 1, size) <= rank:
+        row, below, above = size - 1, 0, 1  # how many subsets end before this row, and with it too
+        while above <= rank:
             row += 1
+            below, above = above, above * (row + 1) // (row + 1 - size)
         sample[size - 1] = row
-        rank -= int(binomial(row, size))
+        rank -= below
     sample[0] = rank

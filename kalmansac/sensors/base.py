@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kalmansac._arrays import Floats, floats, frozen, nested, timestamp
+from kalmansac._formulas import MOST_STARTS, SOLVER_ROOM, Formula
 from kalmansac.motion.base import Motion, state_names
 
 Names = tuple[str, ...]
+_NO_CONTEXT = np.zeros((1, 0))  # one row stands for all
 LEAST_STD = 1e-75  # whitening by a smaller one could overflow
 _LEAST_SCORE, _EVEN_SCORE = 0.01, 0.7  # at the second, a detection is as likely true as false
 
@@ -225,6 +227,36 @@ class Sensor(ABC):
         return widths
 
 
+class Compiled(Sensor):
+    """Its formula is given the context, and writes the components of each row one after another."""
+
+    _formula: ClassVar[Formula]
+    _solver: ClassVar[Formula | None] = None
+
+    def _settings(self, names: Names) -> Floats:
+        return np.zeros(0)
+
+    def _width(self, names: Names) -> int:
+        """The length of a row."""
+        return 1
+
+    def components(self, reading: Reading, names: Names) -> int:
+        return self._width(names)
+
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        given, d = _NO_CONTEXT if context is None else np.asarray(context), self._width(names)
+        query = self._formula(self._settings(names), given, x, d * len(given))
+        shape = len(x), len(given), d
+        return query["values"].reshape(shape), query["slopes"].reshape(*shape, len(names))
+
+    def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
+        if not self._solver:
+            return []
+        given = np.concatenate([z, context], axis=1)
+        query = self._solver(self._settings(names), given, near[None], MOST_STARTS, SOLVER_ROOM)
+        return list(query["slopes"][0][query["values"][0] > 0])
+
+
 def _checked_lasting(lasting: Any, whole: Floats) -> tuple[ArrayLike, float]:
     if not (isinstance(lasting, tuple | list) and len(lasting) == 2):
         raise ValueError(f"lasting must be (std, seconds), got {lasting!r}")
@@ -260,6 +292,8 @@ def deviations(name: str, value: ArrayLike) -> Floats:
 def per_row(name: str, value: ArrayLike, rows: int, widths: Sequence[int]) -> Floats:
     """`value` as (rows, width). A flat one is a single row, or many where the width can be 1."""
     table = floats(name, value)
+    if table.ndim == 2 and len(table) == rows and table.shape[1] in widths:
+        return table
     if not rows and not table.size:
         return np.zeros((0, widths[-1]))
     if table.ndim < 2:
@@ -282,3 +316,8 @@ def positions(sensor: Sensor, motion: Motion) -> Names:
             f"{motion.states}: name them there, or pass states= to the sensor"
         )
     return tuple(sensor.states or motion.positions)
+
+
+def product(H: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """What `predict` gives for a linear sensor."""
+    return (H @ x[:, None, :, None])[..., 0], np.tile(H, (len(x), 1, 1, 1))

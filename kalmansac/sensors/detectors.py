@@ -13,7 +13,7 @@ from kalmansac._arrays import Floats, finite, frozen, nested
 from kalmansac._calculus import TURN, wrap
 from kalmansac.motion import Motion
 from kalmansac.motion.boxes import BOX
-from kalmansac.sensors.base import Names, Reading, Sensor, positions
+from kalmansac.sensors.base import Names, Reading, Sensor, positions, product
 
 # Each edge errs apart from the others, and a size is the difference of two.
 _EDGES = np.kron([[1.0, -1.0], [-1.0, 2.0]], np.eye(2))
@@ -39,7 +39,7 @@ class _Detector(Sensor):
         return True
 
     def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        return x[:, None], np.tile(np.eye(len(names)), (len(x), 1, 1, 1))
+        return product(np.eye(len(names))[None], x)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, frozen, nested
 from kalmansac._calculus import TURN
+from kalmansac._formulas import Formula
+from kalmansac._jit import kernel
 from kalmansac.motion import Motion
-from kalmansac.sensors.base import Names, Reading, Sensor, per_row, with_context
-from kalmansac.sensors.mounted import Carried
+from kalmansac.sensors.base import Compiled, Names, Reading, Sensor, per_row, product, with_context
+from kalmansac.sensors.mounted import PLACE, Carried
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Linear(Sensor):
         return True
 
     def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        return _product(np.array([self.H]) if context is None else context, x)
+        return product(np.array([self.H]) if context is None else context, x)
 
 
 @dataclass(frozen=True)
@@ -86,14 +88,15 @@ class Velocity(Carried):
         return True
 
     def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        return _product(np.eye(len(names))[None], x)
+        return product(np.eye(len(names))[None], x)
 
 
 @dataclass(frozen=True)
-class Heading(Sensor):
+class Heading(Compiled):
     """Reads the state `heading`, or the angle named in `states`, in radians."""
 
     std: ArrayLike
+    _formula = PLACE
 
     @property
     def periods(self) -> ArrayLike:
@@ -104,15 +107,33 @@ class Heading(Sensor):
             raise ValueError(f"Heading reads one state, got {self.states}")
         return tuple(self.states or (motion.states if len(motion.states) == 1 else ["heading"]))
 
-    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        return _product(np.ones((1, 1, 1)), x)
+    def _settings(self, names: Names) -> Floats:
+        return np.array([1.0, 0, 0, 0])  # a place on one axis, with no offset
 
     def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
         return [np.angle(np.exp(1j * z).sum(axis=0))]
 
 
+@kernel
+def _receding(
+    settings: Floats, ways: Floats, x: Floats, z: Floats, slopes: Floats, _: Floats
+) -> None:
+    dims, turned, last = int(settings[0]), settings[1] != 0.0, len(x) - 1
+    cos, sin = np.cos(x[last] if turned else 0.0), np.sin(x[last] if turned else 0.0)
+    for i in range(len(z)):
+        east, north = ways[i, 0] * cos - ways[i, 1] * sin, ways[i, 0] * sin + ways[i, 1] * cos
+        for j in range(min(dims, 3)):
+            slopes[i, j] = -(east, north, ways[i, 2])[j]
+        if len(settings) > 2:
+            slopes[i, dims] = ways[i, 0] * settings[3] - ways[i, 1] * settings[2]
+        for j in range(len(x) - turned):
+            z[i] += slopes[i, j] * x[j]
+        if turned:
+            slopes[i, last] = north * x[0] - (east * x[1] if dims > 1 else 0.0)
+
+
 @dataclass(frozen=True)
-class Doppler(Carried):
+class Doppler(Carried, Compiled):
     """A radar's own velocity, from the rates at which static returns recede from it.
 
     Moving returns are the outliers. Directions are in the body's frame if the motion has a state
@@ -124,6 +145,7 @@ class Doppler(Carried):
 
     curved: ClassVar[bool] = False
     planar: ClassVar[bool] = True
+    _formula = Formula(_receding)
 
     def reading(self, t: float, z: ArrayLike, *, directions: ArrayLike, **rest: Any) -> Reading:  # type: ignore[override]
         """As `Sensor.reading`. `directions` has each return's azimuth, or a vector towards it."""
@@ -142,20 +164,10 @@ class Doppler(Carried):
     def is_linear(self, names: Names) -> bool:
         return names[-1] != "heading"
 
-    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+    def _settings(self, names: Names) -> Floats:
         turned = not self.is_linear(names)
         dims = len(names) - turned - bool(self.offset)
-        slopes = np.zeros((len(x), len(context), 1, len(names)))
-        slopes[:, :, 0, :dims] = -context[:, :dims]
-        if self.offset:
-            slopes[:, :, 0, dims] = context[:, 0] * self.offset[1] - context[:, 1] * self.offset[0]
-        if turned:
-            ways = -(context[:, :2] @ [1, 1j]) * np.exp(1j * x[:, -1:])
-            slopes[:, :, 0, 0], slopes[:, :, 0, 1] = ways.real, ways.imag
-        z = (slopes @ x[:, None, :, None])[..., 0]
-        if turned:
-            slopes[:, :, 0, -1] = ways.real * x[:, 1:2] - ways.imag * x[:, :1]
-        return z, slopes
+        return np.array([dims, turned, *self.offset[:2]], float)
 
     def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
         return [near]  # given the heading, the rows are linear
@@ -164,7 +176,3 @@ class Doppler(Carried):
 def _velocities(sensor: Sensor, motion: Motion) -> Names:
     found = [name for name in ("vx", "vy", "vz") if name in motion.states]
     return tuple(sensor.states or found or ["vx"])
-
-
-def _product(H: Floats, x: Floats) -> tuple[Floats, Floats]:
-    return (H @ x[:, None, :, None])[..., 0], np.tile(H, (len(x), 1, 1, 1))

@@ -9,19 +9,19 @@ from __future__ import annotations
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, frozen, nested, shaped
+from kalmansac._formulas import Formula
 from kalmansac.motion import Motion
-from kalmansac.sensors.base import Names, Reading, Sensor, per_row, with_context
+from kalmansac.sensors.base import Compiled, Names, Reading, Sensor, per_row, with_context
 from kalmansac.sensors.mounted import Carried
+from kalmansac.sensors.satellites import LIGHT, point_solution, pseudoranges, range_rates
 
-LIGHT = 299_792_458.0
-_EARTH_RATE = 7.2921151467e-5
 # `std` is the deviation of a signal of this strength, in dB-Hz.
 _STRONG = 45.0
 _DOUBLING = 8.0  # dB
@@ -35,7 +35,7 @@ _CELL = 2e6  # metres: a satellite stays in one for minutes, and two seldom shar
 
 
 @dataclass(frozen=True)
-class _Receiver(Carried):
+class _Receiver(Carried, Compiled):
     std: ArrayLike
     origin: Sequence[float] | None = None
 
@@ -55,6 +55,9 @@ class _Receiver(Carried):
 
         axes = pymap3d.enu2uvw(*np.eye(3), *self.origin[:2])
         return np.array(pymap3d.geodetic2ecef(*self.origin)), np.transpose(axes)
+
+    def _settings(self, names: Names) -> Floats:
+        return np.vstack(self.frame).ravel()
 
     def identity(self, context: Floats) -> Floats:
         return context[:, :3] // _CELL
@@ -86,6 +89,7 @@ class Pseudorange(_Receiver):
 
     polled: ClassVar[bool] = False  # three satellites would pass for more, as they move
     reads_long: ClassVar[bool] = True  # a reflected signal has come further
+    _formula, _solver = Formula(pseudoranges), Formula(point_solution)
 
     def reading(  # type: ignore[override]
         self,
@@ -122,52 +126,31 @@ class Pseudorange(_Receiver):
         clocks = [name for name in motion.states if name.startswith("clock_")]
         if not clocks:
             raise ValueError(f"{self.name} needs clock states: add motion.Clock to the motion")
-        return (*(self.states or "xyz"), *(name for name in clocks if name != "clock_drift"))
+        return (*_places(self, "xyz"), *(name for name in clocks if name != "clock_drift"))
 
     def jumps(self, motion: Motion, read: Names) -> Names:
         return read
 
     def components(self, reading: Reading, names: Names) -> int:
-        if not (known := self._clocks(reading.context, names).any(axis=1)).all():
+        codes = reading.context[:, 3].tolist()  # type: ignore[index]
+        if strange := set(codes).difference(map(_code, names[3:])):
+            row = min(map(codes.index, strange))
             systems = ", ".join(name.removeprefix("clock_") for name in names[3:])
-            raise ValueError(f"the system of row {known.argmin()} is not the Clock's: {systems}")
+            raise ValueError(f"the system of row {row} is not the Clock's: {systems}")
         return 1
 
-    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        (origin, axes), satellites = self.frame, context[:, :3]
-        places = origin + x[:, :3] @ axes
-        offsets = places[:, None] - satellites
-        distances = np.sqrt((offsets * offsets).sum(axis=2))
-        sagnac, clocks = _sagnac(satellites), self._clocks(context, names)
-        slopes = np.empty((*distances.shape, 1, len(names)))
-        slopes[:, :, 0, :3] = (offsets / distances[:, :, None] + sagnac) @ axes.T
-        slopes[:, :, 0, 3:] = clocks
-        return (distances + places @ sagnac.T + x[:, 3:] @ clocks.T)[:, :, None], slopes
+    def _settings(self, names: Names) -> Floats:
+        return np.append(super()._settings(names), [_code(name) for name in names[3:]])
 
     def sample_size(self, names: Names, d: int) -> int:
         return 4
-
-    def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
-        """Gauss-Newton from the Earth's centre, with one clock for all systems."""
-        solution = np.zeros(4)
-        for _ in range(6):
-            offsets = solution[:3] - context[:, :3]
-            distances = np.maximum(np.linalg.norm(offsets, axis=1), 1.0)
-            slopes = np.column_stack([offsets / distances[:, None], np.ones(len(z))])
-            solution += np.linalg.lstsq(slopes, z[:, 0] - distances - solution[3])[0]
-        origin, axes = self.frame
-        # Whole milliseconds mean nothing, so stay by the clock that the filter has.
-        clock = solution[3] - LIGHT / 1000 * np.rint((solution[3] - near[3]) / (LIGHT / 1000))
-        return [np.append(axes @ (solution[:3] - origin), np.full(len(names) - 3, clock))]
-
-    @staticmethod
-    def _clocks(context: Any, names: Names) -> Any:
-        return context[:, 3:] == [_code(name) for name in names[3:]]
 
 
 @dataclass(frozen=True)
 class RangeRate(_Receiver):
     """Reads how fast a satellite recedes plus the clock's drift, as derived from Doppler."""
+
+    _formula = Formula(range_rates)
 
     def reading(  # type: ignore[override]
         self,
@@ -187,31 +170,19 @@ class RangeRate(_Receiver):
         )
 
     def observed(self, motion: Motion) -> Names:
-        return (*(self.states or ("x", "y", "z", "vx", "vy", "vz")), "clock_drift")
+        return (*_places(self, ("x", "y", "z", "vx", "vy", "vz")), "clock_drift")
 
     def read(self, names: Names, detects: bool) -> Names:
         return names[3:]  # the position only sets the directions
 
-    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        (origin, axes), satellites = self.frame, context[:, :3]
-        place, velocity = origin + x[:, None, :3] @ axes, x[:, None, 3:6] @ axes
-        offsets, closing = place - satellites, velocity - context[:, 3:]
-        distances = np.sqrt((offsets * offsets).sum(axis=2, keepdims=True))
-        ways = offsets / distances
-        rates = (ways * closing).sum(axis=2, keepdims=True)
-        by_place, by_velocity = _sagnac(context[:, 3:]), _sagnac(satellites)
-        slopes = np.ones((*rates.shape, 7))
-        slopes[:, :, 0, :3] = ((closing - rates * ways) / distances + by_place) @ axes.T
-        slopes[:, :, 0, 3:6] = (ways + by_velocity) @ axes.T
-        rotation = (place * by_place + velocity * by_velocity).sum(axis=2, keepdims=True)
-        return rates + rotation + x[:, None, 6:], slopes
+
+def _places(sensor: Sensor, usual: Sequence[str]) -> Sequence[str]:
+    if len(names := sensor.states or usual) != len(usual):
+        raise ValueError(f"{sensor.name} needs {len(usual)} states, such as {tuple(usual)}")
+    return names
 
 
-def _sagnac(satellites: Floats) -> Floats:
-    """The Earth turns while a signal travels, which adds this times the position to its range."""
-    return satellites[:, [1, 0, 2]] * (_EARTH_RATE / LIGHT * np.array([-1.0, 1.0, 0.0]))
-
-
+@lru_cache
 def _code(name: str) -> int:
     """A state's name as a number, since a reading's context is one table of numbers."""
     return zlib.crc32(name.encode())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -11,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, finite, nested
+from kalmansac._formulas import Formula
+from kalmansac._jit import kernel
 from kalmansac.motion import Motion
-from kalmansac.sensors.base import Names, Reading, Sensor, positions
+from kalmansac.sensors.base import Compiled, Names, Sensor, positions, product
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Carried(Sensor):
 
 
 @dataclass(frozen=True)
-class Mounted(Carried):
+class Mounted(Carried, Compiled):
     """It observes the positions, and with an offset then the state "heading"."""
 
     planar: ClassVar[bool] = True
@@ -55,40 +56,41 @@ class Mounted(Carried):
     def dims(self, names: Names) -> int:
         return len(names) - (names[-1] == "heading" and bool(self.offset or self.turns))
 
-    @abstractmethod
-    def sense(self, place: Floats, heading: Floats, context: Any) -> tuple[Floats, Floats]:
-        """As `predict`, from the sensor's own place. The last column of slopes is by heading."""
-
-    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        dims = self.dims(names)
-        if dims == len(names):
-            z, slopes = self.sense(x, np.zeros(len(x)), context)
-            return z, slopes[..., :dims]
-        arm = self._arm(x[:, -1], dims)
-        z, slopes = self.sense(x[:, :dims] + arm, x[:, -1], context)
-        swing = slopes[..., 1] * arm[:, 0, None, None] - slopes[..., 0] * arm[:, 1, None, None]
-        slopes[..., -1] += swing
-        return z, slopes
-
-    def centre(self, place: Floats, heading: float, names: Names) -> Floats:
-        """The states that put the sensor at `place`."""
-        if len(place) == len(names):
-            return place
-        return np.append(place - self._arm(np.array([heading]), len(place))[0], heading)
+    def _settings(self, names: Names) -> Floats:
+        return np.array([self.dims(names), *self.offset, 0, 0, 0][:4], float)
 
     def spread(self, z: Floats, names: Names, widths: Floats) -> Floats:
         if self.offset and not self.turns:  # any heading fits, with the centre on a circle
             return np.append(widths[:-1] + np.linalg.norm(self.offset[:2]), np.inf)
         return widths
 
-    def _arm(self, heading: Floats, dims: int) -> Floats:
-        arm = np.zeros((len(heading), dims))
-        if self.offset:
-            turned = complex(*self.offset[:2]) * np.exp(1j * heading)
-            arm[:, 0] = turned.real
-            arm[:, 1] = turned.imag
-            arm[:, 2 : len(self.offset)] = self.offset[2:]
-        return arm
+
+@kernel
+def placed(settings: Floats, x: Floats, j: int) -> tuple[float, float]:
+    """Coordinate `j` of a `Mounted` sensor's own place, and its slope by the heading."""
+    forward, left = settings[1], settings[2]
+    if j > 1 or forward == left == 0.0:
+        return x[j] + (settings[3] if j == 2 else 0.0), 0.0
+    cos, sin = np.cos(x[len(x) - 1]), np.sin(x[len(x) - 1])
+    east, north = forward * cos - left * sin, forward * sin + left * cos
+    return (x[1] + north, east) if j else (x[0] + east, -north)
+
+
+@kernel
+def centre(settings: Floats, x: Floats) -> None:
+    """From a `Mounted` sensor's own place and any heading, make the states that put it there."""
+    for j in range(int(settings[0])):
+        x[j] -= placed(settings, x, j)[0] - x[j]
+
+
+@kernel
+def _place(settings: Floats, _: Floats, x: Floats, z: Floats, slopes: Floats, __: Floats) -> None:
+    for j in range(len(z)):
+        z[j], slopes[j, len(x) - 1] = placed(settings, x, j)
+        slopes[j, j] = 1.0
+
+
+PLACE = Formula(_place)
 
 
 @dataclass(frozen=True)
@@ -101,24 +103,28 @@ class Position(Mounted):
 
     std: ArrayLike
     exclusive: bool = False
+    _formula = PLACE
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.exclusive and self.trusted:
             raise ValueError("a sensor cannot be both exclusive and trusted")
 
-    def components(self, reading: Reading, names: Names) -> int:
-        return self.dims(names)
-
     def is_linear(self, names: Names) -> bool:
         return not self.offset
 
-    def sense(self, place: Floats, heading: Floats, context: Any) -> tuple[Floats, Floats]:
-        views, dims = place.shape
-        return place[:, None], np.tile(np.eye(dims, dims + 1), (views, 1, 1, 1))
+    def _width(self, names: Names) -> int:
+        return self.dims(names)
+
+    def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
+        if self.offset:
+            return super().predict(x, context, names)
+        return product(np.eye(len(names))[None], x)  # which needs no compiling
 
     def sample_size(self, names: Names, d: int) -> int:
         return 1
 
     def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
-        return [self.centre(z.mean(axis=0), near[-1], names)]
+        x = np.append(z.mean(axis=0), near[z.shape[1] :])
+        centre(self._settings(names), x)
+        return [x]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kalmansac._arrays import Floats
-from kalmansac.filter.tracker import Message
+from kalmansac.filter.messages import Message
 from kalmansac.io.kinds import Cells, read_controls, read_rows
 from kalmansac.io.log import Log
 from kalmansac.motion import Motion

@@ -12,8 +12,9 @@ import numpy as np
 from kalmansac import motion as motions
 from kalmansac import sensors
 from kalmansac.filter.measurement.channels import Channel
+from kalmansac.filter.messages import Message
 from kalmansac.filter.results.estimate import Estimate
-from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.io.frames import Frame
 from kalmansac.io.log import within
 from kalmansac.io.record import Record

@@ -14,9 +14,9 @@ from scipy.special import softmax
 from scipy.stats import chi2
 
 from kalmansac._arrays import Floats, Mask
-from kalmansac.filter.cycle.stacking import stack
+from kalmansac.filter.cycle.advancing import linearised
 from kalmansac.filter.measurement.channels import Channel, Part
-from kalmansac.filter.tracker import Message
+from kalmansac.filter.messages import Message
 from kalmansac.motion import Control, Motion
 
 Steps = Iterable[Sequence[Message]]
@@ -142,11 +142,10 @@ def _fuse(x: Floats, P: Floats, parts: list[Part], rule: Rule) -> Result:
     result = x, P, np.zeros(0, bool)
     if any(len(part.z) for part in parts):
         for _ in range(1 if all(part.channel.linear for part in parts) else 2):
-            (z,), (H,), std, *_ = stack(parts, result[0][None])
-            known = np.isfinite(z)
-            errors = np.where(known, z - H @ x, 0.0) / std
-            slopes = known[..., None] * H / std[..., None]
-            result = rule(View(x, P, errors, np.nan_to_num(slopes)))
+            errors, slopes = linearised(parts, result[0])
+            slopes = np.where((known := np.isfinite(errors))[..., None], slopes, 0.0)
+            errors = np.where(known, errors + slopes @ (result[0] - x), 0.0)
+            result = rule(View(x, P, errors, slopes))
     return result
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints, Mask, frozen
-from kalmansac.filter.tracker import Message, batches
+from kalmansac.filter.messages import Message, batches
 from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading
 

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, covariance_root, finite, shaped
 from kalmansac.filter.measurement.channels import Channel
+from kalmansac.filter.messages import Message
 from kalmansac.filter.status import Status
-from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Control, Motion
 from kalmansac.sensors import Reading, Sensor
 from kalmansac.sim.faults import Fault, Shock
@@ -61,10 +62,8 @@ class Rig:
                 given = {key: v(t, x) if callable(v) else v for key, v in self.context.items()}
                 blank = self._blank(channel, given)
                 std = (part := channel.check(blank)).std * self.noise
-            part = part._replace(
-                context=blank.context, spin=np.zeros(3) if spins is None else spins[k]
-            )
-            exact = np.broadcast_to(channel.expect(part, x[None])[0], blank.z.shape)
+            part, spin = part._replace(context=blank.context), None if spins is None else spins[k]
+            exact = np.broadcast_to(channel.expect(part, x[None], spin)[0], blank.z.shape)
             yield Record(
                 blank._replace(t=t, z=rng.normal(exact, std)),
                 np.ones(len(exact), bool),

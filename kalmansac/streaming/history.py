@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, NamedTuple
 
-from kalmansac.filter.tracker import Message
+from kalmansac.filter.messages import Message
 
 _MOST_STEPS = 20_000
 

@@ -6,7 +6,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
-from kalmansac.filter.tracker import Message
+from kalmansac.filter.messages import Message
 
 # Time, source, serial number, arrival, message: in the order in which entries sort.
 Entry = tuple[float, int, int, float, Message]

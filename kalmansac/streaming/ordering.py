@@ -8,7 +8,7 @@ from collections import deque
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from kalmansac.filter.tracker import Message
+from kalmansac.filter.messages import Message
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
 from kalmansac.streaming.lanes import FAR, Entry, Lane

@@ -12,8 +12,9 @@ from typing import Any
 from kalmansac.filter.inertial.navigating import adrift
 from kalmansac.filter.many.frame import Frame
 from kalmansac.filter.many.tracker import MultiTracker
+from kalmansac.filter.messages import Message
 from kalmansac.filter.results.estimate import Estimate
-from kalmansac.filter.tracker import KalmanSAC, Message
+from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
 from kalmansac.streaming.history import History

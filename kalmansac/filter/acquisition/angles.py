@@ -1,4 +1,4 @@
-"""States that wrap around. The kernel knows none, so they are put on one turn between steps."""
+"""Headings that may be anything, as one hypothesis for each sector."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from kalmansac._arrays import Floats, triangular
 from kalmansac._calculus import TURN, turns, wrap
-from kalmansac.filter.cycle.fusing import Result
 from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
 from kalmansac.motion import Motion
 
@@ -18,15 +17,6 @@ _TURNED = 0.2  # the probability that a target which jumps also turns
 def periods(motion: Motion) -> Floats | None:
     """After how much each state wraps around, or 0; None if none does."""
     return turns(motion.states, motion.angles) if motion.angles else None
-
-
-def rewind(result: Result, periods: Floats) -> None:
-    """Bring the estimate into [-pi, pi], and every hypothesis within half a turn of the leader."""
-    memory = unpack(result.memory)
-    means = memory["means"]
-    means[:] = wrap(wrap(means, periods), periods)  # twice, as a wild angle rounds badly
-    means += wrap(means - means[0], periods) - (means - means[0])
-    result.x[:], memory["shift"] = wrap(result.x, periods), wrap(memory["shift"], periods)
 
 
 def split_unknown(block: Floats, motion: Motion) -> Floats:

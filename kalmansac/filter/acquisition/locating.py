@@ -5,22 +5,22 @@ The filter needs this to start, and to find a target too far away for its linear
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac import ransac
-from kalmansac._arrays import Floats, Ints, Mask
-from kalmansac._calculus import wrap
-from kalmansac.filter.kernel.memory import unpack
+from kalmansac._arrays import Floats, Mask, Records
+from kalmansac._calculus import MOST_TURNS, wrap
+from kalmansac._formulas import MOST_STARTS, is_built_in
+from kalmansac.filter.acquisition.resection import THRESHOLD, resect
+from kalmansac.filter.measurement.asking import EXPECT, SOLVE
 from kalmansac.filter.measurement.channels import Channel, Part
+from kalmansac.filter.measurement.workspace import fill, idle, workspace
 from kalmansac.filter.state import Sighting, State, chart_of, in_own_angles
 from kalmansac.motion import Motion, strapdown
+from kalmansac.sensors.base import Compiled, Sensor
 
 _BACKLOG, _MOST_ROWS = 16, 2000  # readings kept; and rows that are enough to find a fix in
-_THRESHOLD = 4.0  # deviations
 # A fix is only a place to look, and its rows are about to be used again, so it claims little.
 _LOOSENESS = 4.0
 
@@ -33,15 +33,30 @@ class Hint(NamedTuple):
 
 
 def remember(
-    backlog: tuple[Sighting, ...], parts: Sequence[Part], t: float
+    backlog: tuple[Sighting, ...], t: float, z: Floats, part: Part
 ) -> tuple[Sighting, ...]:
     """Keep the latest nonlinear rows: anchors that are polled in turn fix nothing one by one."""
-    new = [
-        tuple.__new__(Sighting, (t, channel.sensor.name, z, context, std))
-        for channel, z, context, _, std, *_ in parts
-        if len(z) and not channel.linear
-    ]
-    return (*backlog, *new)[-max(_BACKLOG, len(new)) :]
+    if not len(z):
+        return backlog
+    new = tuple.__new__(Sighting, (t, part.channel.sensor.name, z, part.context, part.std))
+    return (*backlog[1 - _BACKLOG :], new)
+
+
+def look_elsewhere(
+    state: State, motion: Motion, part: Part, x: Floats, inliers: Mask, distances: Floats,
+    variance: float,
+) -> Hint | None:  # fmt: skip
+    """Where the sensor puts the target, if that is not at the estimate x that judged its rows."""
+    spare = np.count_nonzero(inliers) > part.channel.sample_size(part) + 1  # they confirm the track
+    if spare and not is_mirrored(part, inliers, distances, in_own_angles(state, x)):
+        return None
+    periods = np.zeros(len(x)) if state.periods is None else state.periods
+    near = wrap(x, MOST_TURNS * periods)
+    if (hint := locate(state, motion, part.channel, near, variance)) is None:
+        return None
+    offset = wrap(hint.mean - near, periods)
+    elsewhere = (np.abs(offset) > hint.std)[hint.std > 0].any()
+    return hint._replace(mean=near + offset) if elsewhere or not inliers.any() else None
 
 
 def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> bool:
@@ -60,26 +75,28 @@ def is_mirrored(part: Part, inliers: Mask, distances: Floats, near: Floats) -> b
     points = np.tile(near, (len(starts), 1))
     points[:, own] = starts
     errors = wrap(part.z - channel.expect(part, points), channel.periods) / part.std
-    fits = np.linalg.norm(errors, axis=2) < 2 * _THRESHOLD
-    gains = (fits & (distances > 4 * _THRESHOLD)).any(axis=1)
+    fits = np.linalg.norm(errors, axis=2) < 2 * THRESHOLD
+    gains = (fits & (distances > 4 * THRESHOLD)).any(axis=1)
     return bool((gains & (fits.sum(axis=1) > np.count_nonzero(rows))).any())
 
 
-def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint | None:
+def locate(
+    state: State, motion: Motion, channel: Channel, near: Floats, variance: float
+) -> Hint | None:
     """From the sensor's latest time if that has rows to spare, and else from several times."""
     sensor, own, near = channel.sensor, channel.own, in_own_angles(state, near)
     recent = [entry for entry in reversed(state.backlog) if entry.name == sensor.name]
     recent = [entry for entry in recent if (entry.context is None) == (recent[0].context is None)]
-    if not recent:
+    if not (recent and _solves(sensor)):
         return None
     size = sensor.sample_size(channel.names, recent[0].z.shape[1])
     chosen = [entry for entry in recent if entry.t == recent[0].t]
     if sum(len(entry.z) for entry in chosen) <= size and size > 1 and sensor.polled:
         chosen = recent[: np.searchsorted(np.cumsum([len(e.z) for e in recent]), 2 * size + 1) + 1]
-    span, memory = chosen[0].t - chosen[-1].t, unpack(state.memory)
+    span = chosen[0].t - chosen[-1].t
     z = channel.unbiased(np.vstack([entry.z for entry in chosen]), near)
     std = np.vstack([np.broadcast_to(entry.std, entry.z.shape) for entry in chosen])
-    std *= 1.0 if span else np.sqrt(max(memory["modes"]["variance"][0, channel.slot], 1.0))
+    std *= 1.0 if span else np.sqrt(max(variance, 1.0))
     context = None if chosen[0].context is None else np.concatenate([e.context for e in chosen])
     usable = ((np.abs(z) / 1e12 < std) & (std < 1e50)).all(axis=1)
     if context is not None:
@@ -88,24 +105,24 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
         return None
     rows = rows[:: -(-len(rows) // _MOST_ROWS)]
 
+    z, std, context = z[rows], std[rows], None if context is None else context[rows]
+
     # The target's movement over the span looks like more noise.
     for blur in (1, 4, 16) if span else (1,):
-        model = _Resection(channel, size, near[own], z, context, blur * std)
-        fit = ransac.fit(model, rows, threshold=_THRESHOLD, max_trials=64)
-        if fit.inliers.mean() > 0.7:
+        found, inliers = _resect(channel, size, near[own], z, context, blur * std)
+        if inliers.mean() > 0.7:
             break
-    if not fit:
+    if not len(found):
         return None
-    hint = Hint(near.copy(), np.zeros(len(near)))
-    hint.mean[own], hint.std[own] = fit.params, model.deviations(fit.params, rows[fit.inliers])
-    for image in model.fit(numbers := rows[fit.inliers].astype(float)):
-        apart = np.abs(image - fit.params) > hint.std[own]
-        fits = (model.residuals(image, numbers) < _THRESHOLD).all()
-        if fits and apart[hint.std[own] > 0].any():
+    hint, (place, widths, *images) = Hint(near.copy(), np.zeros(len(near))), found
+    widths = sensor.spread(z[inliers], channel.names, _LOOSENESS * widths)
+    hint.mean[own], hint.std[own] = place, np.where(widths < np.inf, widths, 0.0)
+    for image in images:
+        if (np.abs(image - place) > widths)[hint.std[own] > 0].any():
             way = np.zeros(len(near))
-            way[own] = image - fit.params
+            way[own] = image - place
             hint = hint._replace(mirror=way)
-    if sensor.reads_long and not fit.inliers.all():
+    if sensor.reads_long and not inliers.all():
         # Reflections can win this fit. The step knows that they read long, so give it more room.
         hint.std[own] *= _LOOSENESS
     fixed = hint.std > 0
@@ -129,62 +146,57 @@ def locate(state: State, motion: Motion, channel: Channel, near: Floats) -> Hint
     return hint if hint.std.any() else None
 
 
-@dataclass(frozen=True)
-class _Resection:
-    """The states that a sensor observes, as a model for `ransac.fit`. Its data are row numbers."""
+def _solves(sensor: Sensor) -> bool:
+    usual = type(sensor).solve in (Sensor.solve, Compiled.solve)
+    return not usual or getattr(sensor, "_solver", None) is not None
 
-    channel: Channel
-    sample_size: int
-    near: Floats
-    z: Floats
-    context: Floats | None
-    std: Floats
 
-    def fit(self, numbers: Floats) -> list[Floats]:
-        rows, (sensor, names) = numbers.astype(int), (self.channel.sensor, self.channel.names)
-        starts = sensor.solve(self.z[rows], self._context(rows), self.near, names)
-        return [x for x in (self._descend(start, rows) for start in starts) if x is not None]
+def _resect(
+    channel: Channel, size: int, near: Floats, z: Floats, context: Floats | None, std: Floats
+) -> tuple[Floats, Mask]:
+    """What `resect` has found, and the rows that agree."""
+    sensor, formula, solver, settings = channel.sensor, 0, 0, np.zeros(0)
+    given = np.arange(len(z), dtype=float)[:, None]
+    if (
+        isinstance(sensor, Compiled)
+        and sensor._solver
+        and is_built_in(sensor.predict, sensor.solve)
+    ):
+        formula, solver, settings = (
+            sensor._formula.number,
+            sensor._solver.number,
+            sensor._settings(channel.names),
+        )
+        given = np.array(context, order="C")
+    found, inliers = np.empty((2 + MOST_STARTS, len(near))), np.zeros(len(z), bool)
+    arguments = (
+        formula,
+        solver,
+        settings,
+        channel.periods,
+        near,
+        z,
+        given,
+        std,
+        size,
+        found,
+        inliers,
+    )
+    count = (work := workspace()).call(resect, arguments, (_answer, (channel, context)))
+    idle.append(work)
+    return found[:count], inliers
 
-    def residuals(self, params: Floats, numbers: Floats) -> Floats:
-        return np.linalg.norm(self._linearise(params, numbers.astype(int))[0], axis=1)
 
-    def deviations(self, x: Floats, rows: Ints) -> Floats:
-        """Of each state, as these rows fix it; 0 if they do not."""
-        slopes = self._linearise(x, rows)[1].reshape(-1, len(x))
-        if not np.isfinite(slopes).all():
-            return np.zeros(len(x))
-        weights = np.linalg.norm(slopes, axis=0)
-        seen, widths = weights > 0, np.full(len(x), np.inf)
-        spans, axes = np.linalg.svd(slopes[:, seen] / weights[seen], full_matrices=False)[1:]
-        spans = np.where(spans > 1e-6, spans, np.inf)
-        widths[seen] = _LOOSENESS * np.linalg.norm(axes.T / spans, axis=1) / weights[seen]
-        widths = self.channel.sensor.spread(self.z[rows], self.channel.names, widths)
-        return np.nan_to_num(widths, posinf=0.0)
-
-    def _descend(self, x: Floats, rows: Ints) -> Floats | None:
-        """Gauss-Newton, which halves a step that does not help."""
-        best, least, step = None, np.inf, np.zeros(len(x))
-        for _ in range(20):
-            errors, slopes = self._linearise(x, rows)
-            cost = float((errors**2).sum())
-            if cost < least and np.isfinite(slopes).all():
-                best, gained, least = x, least - cost, cost
-                if min(cost, gained) < 0.1:
-                    break
-                slopes = slopes.reshape(-1, len(x))
-                weights = np.linalg.norm(slopes, axis=0) + 1e-300
-                step = np.linalg.lstsq(slopes / weights, errors.ravel(), rcond=1e-4)[0] / weights
-            elif best is None or cost < least + 0.1:
-                break
-            else:
-                step = step / 2
-            x = best + step
-        return best
-
-    def _linearise(self, x: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        sensor, std = self.channel.sensor, self.std[rows]
-        (z,), (slopes,) = sensor.predict(x[None], self._context(rows), self.channel.names)
-        return wrap(self.z[rows] - z, self.channel.periods) / std, slopes / std[:, :, None]
-
-    def _context(self, rows: Ints) -> Floats | None:
-        return None if self.context is None else self.context[rows]
+def _answer(query: Records, subject: int, turn: int, piece: int, asked: Any) -> None:
+    (channel, context), x, given = asked, query["x"].copy(), query["given"]
+    sensor, names = channel.sensor, channel.names
+    context = None if context is None else context[given[:, -1].astype(int)]
+    if subject == SOLVE:
+        for k, start in enumerate(
+            sensor.solve(given[:, :-1].copy(), context, x[0], names)[:MOST_STARTS]
+        ):
+            query["values"][0, k], query["slopes"][0, k] = 1.0, start
+    elif subject == EXPECT:
+        fill(query, len(given), sensor.expect(x, context, names), None)
+    else:
+        fill(query, len(given), *sensor.predict(x, context, names))

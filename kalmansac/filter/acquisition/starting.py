@@ -10,7 +10,6 @@ import numpy as np
 from kalmansac._arrays import Floats, Mask, triangular
 from kalmansac.filter.acquisition import angles
 from kalmansac.filter.acquisition.locating import locate
-from kalmansac.filter.cycle.stacking import stack
 from kalmansac.filter.kernel.memory import MIXTURE, repack, unpack
 from kalmansac.filter.kernel.mixture import TARGET
 from kalmansac.filter.measurement.channels import Part
@@ -26,11 +25,8 @@ _LARGEST = 1e14
 _AGREED = 3.0  # deviations
 
 
-def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[Part], bool]:
-    """Centre the unknown states on these rows. The flag says whether that changed the bank.
-
-    Rows that cannot be used yet come back blank.
-    """
+def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[Part]]:
+    """Centre the unknown states on these rows. Rows that cannot be used yet come back blank."""
     (mean, root), mirror = leader(state.memory), None
     widths = np.linalg.norm(root, axis=1)
     first = np.array([state.unknown.get(name, np.inf) for name in motion.states])
@@ -38,11 +34,16 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
     unknown = widths > np.minimum(first, UNKNOWN) / 1e3
     centre = mean.copy()
     std = _cover_linear_rows([part for part in parts if part.channel.linear], centre, unknown)
+    variances = unpack(state.memory)["modes"]["variance"][0]
     vast, usable = np.fmax.reduce(std, initial=0.0), []
     for part in parts:
         channel, hint = part.channel, None
         own = unknown[channel.own]
-        if not channel.linear and own.any() and (hint := locate(state, motion, channel, centre)):
+        if (
+            not channel.linear
+            and own.any()
+            and (hint := locate(state, motion, channel, centre, variances[channel.slot]))
+        ):
             fixed = (hint.std > 0) & unknown & np.isnan(std)  # linear rows need no guess
             centre[fixed], std[fixed] = hint.mean[fixed], hint.std[fixed]
             mirror = mirror if hint.mirror is None else hint.mirror * fixed
@@ -75,7 +76,7 @@ def place(state: State, motion: Motion, parts: list[Part]) -> tuple[State, list[
     left = {
         motion.states[j]: float(min(first[j], UNKNOWN)) for j in np.flatnonzero(unknown & ~placed)
     }
-    return state._replace(unknown=left), usable, bool(placed.any())
+    return state._replace(unknown=left), usable
 
 
 def is_confirmed(state: State, motion: Motion, rates: Sequence[str]) -> bool:
@@ -106,12 +107,14 @@ def _with_image(block: Floats, way: Floats) -> Floats:
 def _cover_linear_rows(parts: list[Part], mean: Floats, unknown: Mask) -> Floats:
     """Move the unknown states among the rows, and return deviations that reach them, or NaN."""
     std = np.full(len(mean), np.nan)
-    z, H, noise, *_ = stack(parts, mean[None])
-    known = (np.abs(z[0]) / _LARGEST < noise) & (noise < 1e150)
-    if not known.any():
+    lines = [np.zeros((0, len(mean) + 1))]
+    for part in (part for part in parts if len(part.z)):
+        known = (np.abs(part.z) / _LARGEST < part.std) & (part.std < 1e150)
+        H = np.broadcast_to(part.channel.jacobian(part), (*part.z.shape, len(mean)))
+        lines.append((np.dstack([H, part.z]) / part.std[..., None])[known])
+    if not len(whitened := np.vstack(lines)):
         return std
-    slopes, noise = H[0][known] / noise[known, None], noise[known]
-    errors = z[0][known] / noise - slopes @ mean
+    slopes, errors = whitened[:, :-1], whitened[:, -1] - whitened[:, :-1] @ mean
     alone = np.count_nonzero(slopes[:, unknown], axis=1) == 1
     for j in np.flatnonzero(slopes.any(axis=0) & unknown):
         if (direct := alone & (slopes[:, j] != 0)).any():

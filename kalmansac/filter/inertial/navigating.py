@@ -12,13 +12,12 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Ints, triangular
 from kalmansac._rotations import from_angles
-from kalmansac.filter.cycle.fusing import Result
 from kalmansac.filter.inertial import branching
 from kalmansac.filter.kernel.ladder import LEVELS, SCALES
 from kalmansac.filter.kernel.memory import LOCATES, READS, unpack
 from kalmansac.filter.kernel.modes import SILENT
 from kalmansac.filter.measurement.channels import Part
-from kalmansac.filter.state import State, Summary, in_own_angles, leader
+from kalmansac.filter.state import State, Summary, in_own_angles, last_values, leader
 from kalmansac.motion import Combined, Motion, Transition, strapdown
 from kalmansac.motion.inertial import UNSHIFTED
 from kalmansac.motion.strapdown import ANGLES, ERRORS, FORCE_BIAS, RATE_BIAS, TURNS, fields
@@ -164,7 +163,7 @@ def _last_fix(state: State, part: Part, sums: Any, car: bool) -> branching.Fix:
     """This sensor's last fix if it gave one, and else the leader's place."""
     old, slot = unpack(state.memory), part.channel.slot
     sensor, x = old["sensors"][slot], in_own_angles(state, old["means"][0])
-    place, last, speed = x[:3], state.latest[slot][0], float(np.linalg.norm(x[3:5]))
+    place, last, speed = x[:3], last_values(state, slot), float(np.linalg.norm(x[3:5]))
     reach = 2 * float(part.std[:, :3].min()) * bool((old["roles"][slot, :3] & LOCATES).any())
     if part.channel.shifted and len(last) == 1 and (np.abs(last[0, :3] - place) < _ASTRAY).all():
         age = sums.start - sensor["heard"]
@@ -190,6 +189,17 @@ def on_another_clock(state: State, t: float) -> State:
     return state._replace(sums=block, summary=summary)
 
 
+def relocated(
+    state: State, motion: Motion, mean: Floats, root: Floats, vast: float
+) -> tuple[State, Floats, Floats]:
+    """For a reset: the state in the chart of this prior, and the prior in it."""
+    assert state.sums is not None
+    mean, root, block = first_prior(motion, mean, root, vast)
+    sums, given = fields(copy := state.sums.copy()), fields(block)
+    sums.chart, sums.levelling = given.chart, given.levelling
+    return state._replace(sums=copy), mean, root
+
+
 def adrift(state: State, P: Floats) -> Floats | None:
     """`P` after samples have been missed for an unknown time, if a sensor can find the body again.
 
@@ -203,12 +213,6 @@ def adrift(state: State, P: Floats) -> Floats | None:
     return P
 
 
-def spin(state: State) -> Floats:
-    """The body's rate of turn."""
-    assert state.sums is not None
-    return (sums := fields(state.sums)).sample[3:] - sums.bias[3:]
-
-
 def is_silent(state: State) -> bool:
     """Whether the IMU's samples have stopped."""
     assert state.sums is not None
@@ -216,16 +220,17 @@ def is_silent(state: State) -> bool:
     return bool(sums.now - sums.sampled > SILENT * (sums.period or 1.0))
 
 
-def depart(state: State, result: Result) -> tuple[State, Result]:
-    """After the readings: the state with new sums, and the result in the body's own angles."""
-    state = begin(state, result.x, result.P)
+def depart(state: State, x: Floats, P: Floats, usable: int) -> State:
+    """After the readings: the state with new sums. x and P are brought to the body's own angles."""
+    state = begin(state, x.copy(), P.copy())
     assert state.sums is not None and state.summary
-    sums, P = fields(state.sums), state.summary.P.copy()
-    sums.aided = sums.aided or bool(result.findings.usable)
+    sums, P[:] = fields(state.sums), state.summary.P
+    sums.aided = sums.aided or usable > 0
     if sums.levelling and max(P[ANGLES, ANGLES], P[ANGLES + 1, ANGLES + 1]) < _LEVELLED**2:
         sums.levelling = sums.upright = False
-    (x,), (slopes,) = strapdown.retract(sums.chart, result.x[None])
-    return state, result._replace(x=x, P=turned_covariance(P, slopes))
+    (x[:],), (slopes,) = strapdown.retract(sums.chart, x[None])
+    P[:] = turned_covariance(P, slopes)
+    return state
 
 
 def turned_covariance(P: Floats, slopes: Floats) -> Floats:

@@ -3,73 +3,71 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from kalmansac._arena import Arena, rewind
+from kalmansac._arena import Arena, take
 from kalmansac._arrays import Floats
-from kalmansac._jit import uncounted_entry
+from kalmansac._jit import kernel
 from kalmansac.filter.kernel.ladder import LEVELS
-from kalmansac.filter.kernel.memory import open_memory
+from kalmansac.filter.kernel.memory import Memory
 from kalmansac.filter.kernel.mixture import TARGET
 
 RISK = 1e-3
-_HALVINGS = 12
+_REACH = math.sqrt(-2 * math.log(RISK))  # in deviations
+_PRECISION = 1.002
 
 
-def gaussian_bound(P: Floats) -> Floats:
-    """For covariances of shape (..., 2, 2)."""
-    return np.sqrt(-2 * math.log(RISK) * np.linalg.eigvalsh(P)[..., -1])
+@kernel
+def _major_variance(aa: Any, ab: Any, bb: Any) -> Any:
+    return (aa + bb) / 2 + np.hypot((aa - bb) / 2, ab)
 
 
-@uncounted_entry
-def mixture_bound(words: Floats, memory: Floats, x: Floats, extra: Floats, plane: Floats) -> float:
-    """Along the two rows of `plane`, about x, with the covariance `extra` added to each hypothesis.
+def gaussian_bound(P: Floats, a: int, b: int) -> Floats:
+    """In the plane of two states, for covariances along the last two axes."""
+    return _REACH * np.sqrt(_major_variance(P[..., a, a], P[..., a, b], P[..., b, b]))
+
+
+@kernel
+def mixture_bound(arena: Arena, memory: Memory, x: Floats, table: Floats, plane: Floats) -> float:
+    """Along the two rows of `plane`, about x, with what the table of lasting errors adds.
 
     Beyond its mean's distance, each hypothesis's tail is at most that of a circular Gaussian as
-    wide as its major axis. `words` must have room for three numbers for each, and two more.
+    wide as its major axis.
     """
-    arena = Arena(words[1:2], words[:1].view(np.int64))
-    rewind(arena, 0)
-    whole, parts, count, (first, second) = (
-        open_memory(arena, memory),
-        words[2:],
-        0,
-        (plane[0], plane[1]),
-    )
-    mixture, low, high = whole.mixture, np.inf, 0.0
+    mixture, (first, second), n = memory.mixture, (plane[0], plane[1]), len(x)
+    parts, count, low, high = take(arena, (len(mixture.means), 3), np.float64), 0, np.inf, 0.0
+    lasting_aa = lasting_ab = lasting_bb = 0.0
+    for i in range(n if len(table) else 0):
+        for j in range(n):
+            covariance = table[4 + i * n + j]
+            lasting_aa += first[i] * covariance * first[j]
+            lasting_ab += first[i] * covariance * second[j]
+            lasting_bb += second[i] * covariance * second[j]
     for k in range(mixture.size[0]):
         if mixture.components[k].seen_by != TARGET:
             continue
-        aa = bb = ab = da = db = 0.0
-        for j in range(len(x)):
-            offset, level = mixture.means[k, j] - x[j], LEVELS[mixture.levels[k, whole.ladders[j]]]
-            a = b = pa = pb = ea = eb = 0.0
-            for i in range(len(x)):
+        aa, ab, bb, da, db = lasting_aa, lasting_ab, lasting_bb, 0.0, 0.0
+        for j in range(n):
+            level, a, b, pa, pb = LEVELS[mixture.levels[k, memory.ladders[j]]], 0.0, 0.0, 0.0, 0.0
+            for i in range(j, n):
                 root, pending = mixture.roots[k, i, j], mixture.pending[k, i, j]
-                a, pa, ea = (
-                    a + first[i] * root,
-                    pa + first[i] * pending,
-                    ea + first[i] * extra[i, j],
-                )
-                b, pb, eb = (
-                    b + second[i] * root,
-                    pb + second[i] * pending,
-                    eb + second[i] * extra[i, j],
-                )
+                a, pa = a + first[i] * root, pa + first[i] * pending
+                b, pb = b + second[i] * root, pb + second[i] * pending
+            offset = mixture.means[k, j] - x[j]
             da, db = da + first[j] * offset, db + second[j] * offset
-            aa += a * a + level * pa * pa + ea * first[j]
-            bb += b * b + level * pb * pb + eb * second[j]
-            ab += a * b + level * pa * pb + ea * second[j]
-        variance, away = (aa + bb) / 2 + math.hypot((aa - bb) / 2, ab), math.hypot(da, db)
-        reach = away + math.sqrt(-2 * math.log(RISK) * variance)
-        parts[count], parts[count + 1] = math.exp(mixture.components[k].weight), away
-        parts[count + 2], count = variance, count + 3
+            aa, bb = aa + a * a + level * pa * pa, bb + b * b + level * pb * pb
+            ab += a * b + level * pa * pb
+        variance, away = _major_variance(aa, ab, bb), math.sqrt(da * da + db * db)
+        reach = away + _REACH * math.sqrt(variance)
+        parts[count, 0], parts[count, 1] = math.exp(mixture.components[k].weight), away
+        parts[count, 2], count = 0.5 / variance, count + 1
         low, high = min(low, reach), max(high, reach)
-    for _ in range(_HALVINGS):
-        middle, risk = math.sqrt(low * high), 0.0
-        for k in range(0, count, 3):
-            beyond = middle - parts[k + 1]
-            risk += parts[k] * (math.exp(-(beyond**2) / (2 * parts[k + 2])) if beyond > 0 else 1.0)
+    while np.inf > high > _PRECISION * low:
+        middle, risk = math.sqrt(low) * math.sqrt(high) if low else high / 2, 0.0
+        for k in range(count):
+            beyond = max(middle - parts[k, 1], 0.0) ** 2 * parts[k, 2]
+            risk += 0.0 if beyond > 20 else parts[k, 0] * math.exp(-beyond if beyond > 0 else 0.0)
         low, high = (middle, high) if risk > RISK else (low, middle)
     return high

@@ -12,7 +12,7 @@ import numpy as np
 
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import kernel, methods
+from kalmansac._jit import kernel, methods, wide
 from kalmansac.filter.kernel.rows import Projection
 from kalmansac.ransac.protocols import Parts, Reason, Workspace
 from kalmansac.ransac.refinement import Refit
@@ -44,28 +44,33 @@ class _Labelling(NamedTuple):
         return self.solve(rows, models)
 
     def measure(self, model: Floats, first: int, errors: Floats) -> float:
-        lines, residuals, cost, inliers = self.lines, self.residuals, 0.0, 0
-        for shift in model:
-            cost += shift * shift
-        for m in range(len(errors)):
-            errors[m] = -self.gates[m]
-        for a in range(lines.shape[1]):
-            source = lines[0, a]
-            for j in range(len(model)):
-                slope, shift = lines[j + 1, a], model[j]
-                for m in range(len(errors)):
-                    residuals[m] = source[m] - slope[m] * shift
-                source = residuals
+        return _measure(self, model, errors)
+
+
+@wide
+def _measure(problem: _Labelling, model: Floats, errors: Floats) -> float:
+    lines, residuals, cost, inliers = problem.lines, problem.residuals, 0.0, 0
+    for shift in model:
+        cost += shift * shift
+    for m in range(len(errors)):
+        errors[m] = -problem.gates[m]
+    for a in range(lines.shape[1]):
+        source = lines[0, a]
+        for j in range(len(model)):
+            slope, shift = lines[j + 1, a], model[j]
             for m in range(len(errors)):
-                errors[m] += source[m] * source[m]
+                residuals[m] = source[m] - slope[m] * shift
+            source = residuals
         for m in range(len(errors)):
-            as_outlier = -self.lean if residuals[m] > 0.0 else self.lean
-            cost, errors[m] = cost + as_outlier, errors[m] - as_outlier
-            inliers += int(errors[m] <= 0.0)
-        return cost if inliers else np.inf  # the empty set is always weighed
+            errors[m] += source[m] * source[m]
+    for m in range(len(errors)):
+        as_outlier = -problem.lean if residuals[m] > 0.0 else problem.lean
+        cost, errors[m] = cost + as_outlier, errors[m] - as_outlier
+        inliers += int(errors[m] <= 0.0)
+    return cost if inliers else np.inf  # the empty set is always weighed
 
 
-@kernel
+@wide
 def _regress(lines: Floats, rows: Ints, work: Floats, shift: Floats, factor: Floats) -> None:
     """Write the d that minimises |d|^2 + sum |residual - slope d|^2 over `rows`.
 
@@ -95,7 +100,7 @@ def _regress(lines: Floats, rows: Ints, work: Floats, shift: Floats, factor: Flo
         shift[j] /= factor[j, j]
 
 
-@kernel
+@wide
 def _dot(work: Floats, first: int, second: int, count: int) -> float:
     total = 0.0
     for line in range(count):
@@ -171,10 +176,10 @@ def consensus(
 @kernel
 def _sample_size(seen: Projection, pool: Ints, factor: Floats) -> int:
     """Enough rows to fix each direction in which the prior is wider than a row's noise."""
-    wide, lines, rows = 0, 0, len(pool)
+    loose, lines, rows = 0, 0, len(pool)
     for j in range(len(factor)):
-        wide += int(factor[j, j] ** 2 > 1 + rows)
+        loose += int(factor[j, j] ** 2 > 1 + rows)
     for a in range(len(seen.variance)):
         for i in pool:
-            lines += int(seen.variance[a, i] > 0.0)
-    return min(max(-(-wide * rows // max(lines, 1)), 1), rows)
+            lines += seen.variance[a, np.uint64(i)] > 0.0
+    return min(max(-(-loose * rows // max(lines, 1)), 1), rows)

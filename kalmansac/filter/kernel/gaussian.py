@@ -32,9 +32,12 @@ def clone(arena: Arena, source: Belief) -> Belief:
 def absorb(root: Floats, column: Floats) -> None:
     """P += column column', by Givens rotations. `column` is overwritten."""
     for j in range(len(column)):
-        if column[j] ** 2 != 0.0:
-            length = math.sqrt(root[j, j] ** 2 + column[j] ** 2)
-            c, s = root[j, j] / length, column[j] / length
+        if abs(column[j]) > 1e-150:
+            c, s, length = 0.0, math.copysign(1.0, column[j]), abs(column[j])
+            if root[j, j] != 0.0:  # the root and the division take long, but can overlap
+                square = root[j, j] * root[j, j] + column[j] * column[j]
+                length, inverse = math.sqrt(square), 1 / square
+                c, s = (root[j, j] * inverse) * length, (column[j] * inverse) * length
             root[j, j] = length
             for i in range(j + 1, len(column)):
                 root[i, j], column[i] = (

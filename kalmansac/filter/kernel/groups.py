@@ -13,11 +13,12 @@ import numpy as np
 
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, Records
-from kalmansac._jit import kernel
+from kalmansac._calculus import log
+from kalmansac._jit import kernel, wide
 from kalmansac.filter.kernel.gaussian import Belief, clone, condition
 from kalmansac.filter.kernel.mixture import record
 from kalmansac.filter.kernel.outliers import Outliers, log_labelling, log_odds, thinning, unlearned
-from kalmansac.filter.kernel.rows import Projection, compress, project
+from kalmansac.filter.kernel.rows import Projection, compress, project, square_errors
 from kalmansac.filter.kernel.scan import Scan
 
 GROUP = record(
@@ -29,8 +30,8 @@ GROUP = record(
     peak=float,
     misplacement=float,  # the part of that which depends on where a channel's outliers lie
     information=float,  # the share of it that doubt about the labels leaves (Louis's identity)
-    linearisation=int,  # the view that its lines are from
-    rank=int,  # their number
+    linearisation=int,  # the view that was last asked for
+    rank=int,  # the number of its lines
     scatter=float,
     checksum=int,  # of its hard labels
 )
@@ -39,49 +40,67 @@ GROUP = record(
 class Groups(NamedTuple):
     records: Records
     shares: Floats  # (groups, rows): the probability that each row is an inlier
-    lines: Floats  # (groups, states, states + 1), as `compress` gives them
+    lines: Floats  # (groups, views, states, states + 1), as `compress` gives them
+    summaries: Floats  # (groups, views, 2): their rank, or -1 until they are made, and scatter
     overlap: Floats  # (groups, groups): how much of each distinct group a group takes
     owners: Ints  # the distinct group of each row, or -1
     size: Ints  # one element
 
 
-@kernel
-def take_groups(arena: Arena, places: int, states: int, rows: int) -> Groups:
+@wide
+def take_groups(arena: Arena, places: int, views: int, states: int, rows: int) -> Groups:
     owners = take(arena, (rows,), np.int64)
     for i in range(rows):
         owners[i] = -1
     return Groups(
         take(arena, (places,), GROUP),
         take(arena, (places, rows), np.float64),
-        take(arena, (places, states, states + 1), np.float64),
+        take(arena, (places, views, states, states + 1), np.float64),
+        take(arena, (places, views, 2), np.float64),
         take(arena, (places, places), np.float64),
         owners,
         zeros(arena, (1,), np.int64),
     )
 
 
-@kernel
+@wide
 def draft(groups: Groups) -> int:
     """Clear the next group, for the caller to label and `add`, and return its place."""
     g = groups.size[0]
     group = groups.records[g]
-    group.information, group.misplacement, group.peak, group.linearisation = 1.0, 0.0, 0.0, -1
+    group.information, group.misplacement, group.peak = 1.0, 0.0, 0.0
+    _relabel(groups, g)
     for i in range(groups.shares.shape[1]):
         groups.shares[g, i] = 0.0
     return g
 
 
 @kernel
+def _relabel(groups: Groups, g: int) -> None:
+    for view in range(groups.summaries.shape[1]):
+        groups.summaries[g, view, 0] = -1.0
+
+
+@kernel
 def lines_of(scan: Scan, groups: Groups, g: int, view: int) -> tuple[Floats, float]:
     """The group's lines in this view, and its scatter."""
-    group, lines = groups.records[g], groups.lines[g]
-    if group.linearisation != view:
-        group.rank, group.scatter = compress(scan.arena, scan.batch, view, groups.shares[g], lines)
-        group.linearisation, kept = view, math.sqrt(group.information)
-        for k in range(group.rank if kept < 1.0 else 0):
+    group, lines, summary = groups.records[g], groups.lines[g, view], groups.summaries[g, view]
+    if summary[0] < 0.0:
+        rank, summary[1] = compress(scan.arena, scan.batch, view, groups.shares[g], lines)
+        summary[0], kept = rank, math.sqrt(group.information)
+        for k in range(rank if kept < 1.0 else 0):
             for j in range(lines.shape[1]):
                 lines[k, j] *= kept
+    group.linearisation, group.rank, group.scatter = view, int(summary[0]), summary[1]
     return lines[: group.rank], group.scatter
+
+
+@wide
+def _sum(values: Floats) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total
 
 
 @kernel
@@ -95,39 +114,43 @@ def refine(
     """
     g, budget, gain, used = groups.size[0], scan.budget, variance**-0.5, scan.arena.used[0]
     shares, group, dims = groups.shares[g], groups.records[g], scan.batch.dims
-    odds, pivotal = take(scan.arena, pool.shape, np.float64), take(scan.arena, pool.shape, np.bool_)
+    table = take(scan.arena, (3, len(shares)), np.float64)
+    odds, leverages, errors = table[0], table[1], table[2]
     # Each turn adds a row that fixes what the others leave open.
     for turn in range(len(prior.mean) + 1):
-        posterior, group.linearisation, found = clone(scan.arena, prior), -1, 0.0
+        posterior, found = clone(scan.arena, prior), _sum(shares)
+        _relabel(groups, g)
         condition(posterior, lines_of(scan, groups, g, view)[0], variance, scan.column)
         seen, joiner = project(scan.arena, scan.batch, view, gain, posterior), -1
-        for i in pool:
-            found += shares[i]
         base, room = log_odds(model, max(found - 1, 0.0)), edge_at(scan, variance)
-        for m, i in enumerate(pool):
-            odds[m], leverage = _odds_given_the_rest(scan, seen, gain, i, shares[i] == 1.0)
-            odds[m] += base + scan.ahead.outliers.edge[i] + dims[i] * room
-            pivotal[m] = leverage > budget.pivotal or shares[i] == found == 1.0
-            joins = pivotal[m] and shares[i] == 0.0 and odds[m] > -budget.sure / 2
-            if joins and (joiner < 0 or odds[m] > odds[joiner]):
-                joiner = m
+        _odds_given_the_rest(scan, seen, gain, shares, table)
+        for i in pool:
+            odds[i] += base + scan.ahead.outliers.edge[i] + dims[i] * room
+            leverages[i] = 1.0 if shares[i] == found == 1.0 else leverages[i]
+            joins = (
+                leverages[i] > budget.pivotal and shares[i] == 0.0 and odds[i] > -budget.sure / 2
+            )
+            if joins and (joiner < 0 or odds[i] > odds[joiner]):
+                joiner = i
         if joiner < 0 or turn == len(prior.mean):
             break
-        shares[pool[joiner]] = 1.0
-    lost = lines = 0.0
-    for m, i in enumerate(pool):
-        error = 0.0
-        for a in range(len(seen.residual)):
-            error += seen.residual[a, i] ** 2
-        if pivotal[m]:
-            doubts[i] = odds[m] if shares[i] and found > 1 else np.inf
-        elif (odds[m] if shares[i] else -odds[m]) < budget.sure:
-            share = 1 / (1 + math.exp(-min(max(odds[m], -budget.sure), budget.sure)))
+        shares[joiner] = 1.0
+    square_errors(seen, 1.0, 0.0, errors)
+    lost, lines, core, strays = 0.0, 0.0, (scan.ahead.outliers.width * gain) ** 2, False
+    for i in pool:
+        if leverages[i] > budget.pivotal:
+            doubts[i] = odds[i] if shares[i] and found > 1 else np.inf
+        elif (odds[i] if shares[i] else -odds[i]) < budget.sure:
+            share = 1 / (1 + math.exp(-min(max(odds[i], -budget.sure), budget.sure)))
             group.peak -= share * math.log(share) + (1 - share) * math.log1p(-share)
-            shares[i], group.linearisation, lost = share, -1, lost + share * (1 - share) * error
+            shares[i], lost = share, lost + share * (1 - share) * errors[i]
+            _relabel(groups, g)
         lines += shares[i] * dims[i]
-        if scan.sensor.detects and shares[i] and error > (scan.ahead.outliers.width * gain) ** 2:
-            group.peak -= shares[i] * thinning(scan.ahead.outliers, seen, gain, dims[i], i)
+        strays |= (shares[i] > 0.0) & (errors[i] > core)
+    if strays and scan.sensor.detects:
+        thinned = thinning(scan.arena, scan.ahead.outliers, seen, gain, dims)[0]
+        for i in pool:
+            group.peak -= shares[i] * thinned[i] if shares[i] and errors[i] > core else 0.0
     group.information = lines / (lines + lost)
     if not scan.sensor.detects:
         group.misplacement = misplacement(scan, seen, gain, shares)
@@ -141,54 +164,53 @@ def edge_at(scan: Scan, variance: float) -> float:
     return -math.log(min(variance, widest**2)) / 2
 
 
-@kernel
+@wide
 def _odds_given_the_rest(
-    scan: Scan, seen: Projection, gain: float, i: int, inside: bool
-) -> tuple[float, float]:
-    """What row `i`'s value adds to its log odds, and its leverage."""
-    cost, spread, leverage, core = 0.0, 1.0, 0.0, (scan.ahead.outliers.width * gain) ** 2
+    scan: Scan, seen: Projection, gain: float, shares: Floats, table: Floats
+) -> None:
+    """Write what each row's value adds to its log odds, and then its leverage."""
+    model, odds, leverages, spreads = scan.ahead.outliers, table[0], table[1], table[2]
+    ratio, high, low = model.scatter / (model.width * gain) ** 2, model.high, model.low
+    for i in range(len(shares)):
+        odds[i], leverages[i], spreads[i] = -(high if seen.residual[0, i] > 0.0 else low), 0.0, 1.0
     for a in range(len(seen.residual)):
-        variance = seen.variance[a, i]
-        left = max(1 - variance, 1e-12) if inside else 1 + variance
-        others = variance / left if inside else variance  # of the row's prediction by the rest
-        cost += seen.residual[a, i] ** 2 / left
-        spread *= (1 + others) * core / (core + scan.ahead.outliers.scatter * others)
-        leverage = max(leverage, others / (1 + others))
-    cost += spread - 1 if 1.0 <= spread < 1.2 else math.log(spread)
-    side = scan.ahead.outliers.high if seen.residual[0, i] > 0.0 else scan.ahead.outliers.low
-    return -cost / 2 - side, leverage
+        residuals, variances = seen.residual[a], seen.variance[a]
+        for i in range(len(shares)):
+            inside, variance = shares[i] == 1.0, variances[i]
+            left = (1 - variance if variance < 1 - 1e-12 else 1e-12) if inside else 1 + variance
+            others = variance * (1 / left) if inside else variance  # of its prediction by the rest
+            odds[i] -= residuals[i] * residuals[i] * (1 / left) / 2
+            spreads[i] *= (1 + others) / (1 + ratio * others)
+            leverages[i] = others if others > leverages[i] else leverages[i]
+    for i in range(len(shares)):
+        odds[i] -= log(spreads[i]) / 2
+        leverages[i] /= 1 + leverages[i]
 
 
-@kernel
+@wide
 def misplacement(scan: Scan, seen: Projection, gain: float, shares: Floats) -> float:
     """The `thinning` of a channel's outliers, which scatter about the state."""
-    total = 0.0
+    thinned, total = thinning(scan.arena, scan.ahead.outliers, seen, gain, scan.batch.dims)[0], 0.0
     for i in range(len(shares)):
-        if shares[i] < 1.0 and scan.batch.dims[i]:
-            total += (1 - shares[i]) * thinning(
-                scan.ahead.outliers, seen, gain, scan.batch.dims[i], i
-            )
+        total += (1 - shares[i]) * thinned[i]
     return total
 
 
-@kernel
+@wide
 def add(scan: Scan, groups: Groups, view: int, variance: float, distinct: bool) -> int:
     """Keep the draft, and return its place; or that of an equal group that there already is."""
-    g = groups.size[0]
+    g, owners, thinned = groups.size[0], groups.owners, scan.ahead.thinned
     group, shares, overlap = groups.records[g], groups.shares[g], groups.overlap
     size = dims = edge = own = blind = 0.0
-    group.checksum, group.variance, group.distinct = 0, variance, distinct
+    checksum, edges, lengths = 0, scan.ahead.outliers.edge, scan.batch.dims
     for i in range(len(shares)):
-        blind += scan.ahead.thinned[i]
-        if shares[i]:
-            size, dims = size + shares[i], dims + shares[i] * scan.batch.dims[i]
-            edge, own = (
-                edge + shares[i] * scan.ahead.outliers.edge[i],
-                own + shares[i] * scan.ahead.thinned[i],
-            )
-            group.checksum += (shares[i] > 0.5) * ((i + 1) * 2654435761 % 2147483647) ** 2 >> 20
+        share, code = shares[i], (i + 1) * 2654435761 & 2147483647
+        blind, size, dims = blind + thinned[i], size + share, dims + share * lengths[i]
+        edge, own = edge + (share * edges[i] if share else 0.0), own + share * thinned[i]
+        checksum += code * code >> 20 if share > 0.5 else 0
+    group.checksum, group.variance, group.distinct = checksum, variance, distinct
     for h in range(g):
-        if groups.records[h].checksum == group.checksum and groups.records[h].variance == variance:
+        if groups.records[h].checksum == checksum and groups.records[h].variance == variance:
             return h
     lines_of(scan, groups, g, view)
     # Clutter is wherever the detections are, so only the group's place is drawn from its density.
@@ -197,12 +219,12 @@ def add(scan: Scan, groups: Groups, view: int, variance: float, distinct: bool) 
     model = unlearned(scan.ahead.outliers) if variance else scan.ahead.outliers
     group.peak += log_labelling(model, size)
     group.rows, group.dims, groups.size[0] = size, dims, g + 1
+    for i in range(len(shares) if distinct else 0):
+        owners[i] = g if shares[i] else owners[i]
     for h in range(g + 1):
-        overlap[g, h] = overlap[h, g] = 0.0
-    for i in range(len(shares)):
-        if shares[i] and distinct:
-            groups.owners[i] = g
-        h = groups.owners[i]
-        if shares[i] and h >= 0:
-            overlap[g, h] += min(shares[i], groups.shares[h, i]) / groups.records[h].rows
+        common, theirs = 0.0, groups.shares[h]
+        for i in range(len(shares) if groups.records[h].distinct else 0):
+            least = shares[i] if shares[i] < theirs[i] else theirs[i]
+            common += least if owners[i] == h else 0.0
+        overlap[h, g], overlap[g, h] = 0.0, common / groups.records[h].rows if common else 0.0
     return g

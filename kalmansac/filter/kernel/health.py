@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from kalmansac._arena import take
 from kalmansac._arrays import Floats, Ints, Records
-from kalmansac._jit import kernel
+from kalmansac._jit import kernel, wide
 from kalmansac.filter.kernel.memory import INFORMS, LOCATES
 from kalmansac.filter.kernel.modes import is_live
-from kalmansac.filter.kernel.rows import FAR
+from kalmansac.filter.kernel.rows import FAR, square_errors
 from kalmansac.filter.kernel.scan import Scan
 
-TRACKING, COASTING, REJECTING, LOST = range(4)
+TRACKING, COASTING, REJECTING, LOST, STARTING = range(5)
 LOST_AFTER = 10  # readings
 
 
-@kernel
+@wide
 def note_reading(scan: Scan, shares: Floats, surprised: bool, t: float) -> None:
     """`shares` are the leader's labels."""
-    sensor, accepted, error, lines = scan.sensor, False, 0.0, 0
-    for share in shares:
-        accepted |= share > 0.5
+    sensor, accepted, error, lines = scan.sensor, 0, 0.0, 0
+    errors, dims = take(scan.arena, shares.shape, np.float64), scan.batch.dims
+    square_errors(scan.ahead.expected, scan.ahead.variance, 1.0, errors)
     for i in range(len(shares)):
-        if shares[i] > 0.5 or not accepted:
-            lines += scan.batch.dims[i]
-            for a in range(len(scan.ahead.expected.residual)):
-                error += scan.ahead.expected.residual[a, i] ** 2 / (
-                    scan.ahead.variance + scan.ahead.expected.variance[a, i]
-                )
+        accepted += shares[i] > 0.5
+    least = 0.5 if accepted else -1.0
+    for i in range(len(shares)):
+        lines += dims[i] * (shares[i] > least)
+        error += errors[i] if shares[i] > least else 0.0
     sensor.innovation = error / lines if error < FAR else FAR
     if sensor.readings:  # the longest of its recent gaps
         sensor.period = max(t - sensor.heard, sensor.period * (1 - 1 / scan.priors.noise_memory))

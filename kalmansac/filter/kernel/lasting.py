@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arena import Arena, rewind, take, zeros
+from kalmansac._arena import Arena, copy_all, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, Mask, Records
-from kalmansac._jit import kernel, uncounted_entry
+from kalmansac._jit import kernel
 from kalmansac.filter.kernel.gaussian import absorb, propagate
-from kalmansac.filter.kernel.memory import Memory, open_memory
+from kalmansac.filter.kernel.memory import Memory
 from kalmansac.filter.kernel.mixture import belief, record
 from kalmansac.filter.kernel.modes import unexplained
-from kalmansac.filter.kernel.rows import Projection, project, whiten
+from kalmansac.filter.kernel.rows import Batch, Projection, project
 
 MOST_SOURCES = 256  # beyond these, the longest unheard is forgotten
 _MOST = 1e16  # times the filter's own variance; more is rounding, from a vast prior or wild values
@@ -76,22 +76,28 @@ def view(block: Floats) -> Table:
     return open_table(Arena(block, np.zeros(1, np.int64)))
 
 
-def covariance_in(block: Floats, n: int) -> Floats:
-    return block[4 : 4 + n * n].reshape(n, n)
-
-
-def with_room(block: Floats | None, n: int, sensors: int, more: int) -> Floats:
-    """A copy with room for so many sensors, and as far as allowed, so many more sources."""
-    if block is None:
-        return new_table(n, sensors, min(more, MOST_SOURCES))
-    _, known, places, used = block[:4].view(np.int64).tolist()
-    if known == sensors and places >= min(used + more, MOST_SOURCES):
-        return block.copy()
-    old = view(block)
-    new = view(block := new_table(n, sensors, max(places, min(used + more, MOST_SOURCES))))
-    new.sizes[3], new.covariance[:], new.histories[:known] = used, old.covariance, old.histories
-    new.past[:], new.sources[:places], new.cross[:places] = old.past, old.sources, old.cross
-    return block
+@kernel
+def carry_over(arena: Arena, out: Arena, block: Floats, n: int, sensors: int, more: int) -> Table:
+    """A copy in `out` of a block that may be empty, with room for so many more sources."""
+    places = used = 0
+    if len(block):
+        sizes = block[:4].view(np.int64)
+        places, used = sizes[2], sizes[3]
+    start, sizes = out.used[0], take(out, (4,), np.int64)
+    sizes[0], sizes[1], sizes[3] = n, sensors, used
+    sizes[2] = max(places, min(used + more, MOST_SOURCES))
+    rewind(out, start)
+    new = open_table(out)
+    for word in range(start + 4, out.used[0]):
+        out.words[word] = 0.0
+    if len(block):
+        old = open_table(Arena(block, zeros(arena, (1,), np.int64)))
+        copy_all(old.covariance, new.covariance)
+        copy_all(old.past, new.past)
+        copy_all(old.histories, new.histories)
+        copy_all(old.sources, new.sources)
+        copy_all(old.cross, new.cross)
+    return new
 
 
 def without(block: Floats, slot: int) -> Floats:
@@ -138,15 +144,13 @@ def _claim(table: Table, slot: int, key: float, component: int, t: float) -> int
     return c
 
 
-@uncounted_entry
-def recall(
-    words: Floats, block: Floats, memory: Floats, slot: int, keys: Floats, odds: Floats
-) -> None:
-    """Write the log odds that each channel's last verdict adds to its being true now."""
-    arena = Arena(words[1:], words[:1].view(np.int64))
-    rewind(arena, 0)
+@kernel
+def recall(arena: Arena, block: Floats, priors: Any, slot: int, keys: Floats) -> tuple[Floats]:
+    """The log odds that each channel's last verdict adds to its being true now."""
+    odds = zeros(arena, (max(len(keys), 1),), np.float64)
+    if not (len(block) and len(keys)):
+        return (odds,)
     table = open_table(Arena(block, zeros(arena, (1,), np.int64)))
-    priors = open_memory(arena, memory).priors[0]
     first = priors.blocked_count
     for i in range(len(keys) if slot < len(table.histories) else 0):
         c, counts = _find(table, slot, keys[i], 0), table.histories[slot].verdicts
@@ -156,25 +160,19 @@ def recall(
             usual = first * (counts[last, 0] + counts[last, 1] + 1) / (true + false + 2)
             ratio = (counts[last, 1] + usual) / (counts[last, 0] + usual)
             odds[i] = priors.verdict_weight * math.log(ratio * (false + first) / (true + first))
+    return (odds,)
 
 
-@uncounted_entry
+@kernel
 def consider(
-    words: Floats, block: Floats, memory: Floats, F: Floats, dt: float, t: float,
-    z: Floats, H: Floats, std: Floats, keys: Floats, stated: Floats, slot: int, inliers: Mask,
-    P: Floats,
+    arena: Arena, table: Table, after: Memory, F: Floats, dt: float, t: float, batch: Batch,
+    keys: Floats, stated: Floats, slot: int, inliers: Mask, P: Floats,
 ) -> None:  # fmt: skip
-    """Bring the table in `block` through the step that gave `memory`, and add its part to P.
+    """Bring the table through the step that gave the memory `after`, and add its part to P.
 
     `keys` name the rows' channels, and are empty for detections. `stated` is the correlation time,
     or 0, and then each component's lasting deviation over the rest.
     """
-    arena = Arena(words[1:], words[:1].view(np.int64))
-    rewind(arena, 0)
-    table, after = (
-        open_table(Arena(block, zeros(arena, (1,), np.int64))),
-        open_memory(arena, memory),
-    )
     column = take(arena, (len(P),), np.float64)
     for c in range(table.sizes[3] if dt else 0):
         fading = math.exp(-dt / table.sources[c].seconds)
@@ -182,11 +180,11 @@ def consider(
             column[j] = table.cross[c, j] * math.sqrt(1 - fading**2)
             table.cross[c, j] *= fading
         absorb(table.past, column)
-    if dt:
+    if dt and len(F):
         _transform(arena, table, F[0])
-    batch, origin = whiten(arena, z, H, std), after.mixture.components[0].origin
+    views, origin = len(batch.target), after.mixture.components[0].origin
     if batch.usable:
-        own = min(origin, len(z) - 1) if origin >= 0 else len(z) - 1
+        own = min(origin, views - 1) if origin >= 0 else views - 1
         seen = project(arena, batch, own, 1.0, belief(after.mixture, 0))
         _update(arena, table, after, seen, batch.jacobian[own], t, keys, stated, slot, inliers)
     sound = True

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arena import Arena, copy_row, take
+from kalmansac._arena import Arena, copy_all, take
 from kalmansac._arrays import Floats, Ints, Mask, Records
 from kalmansac._jit import inlined, kernel
 from kalmansac.filter.kernel.gaussian import Belief
@@ -95,12 +95,12 @@ def append(mixture: Mixture, source: Mixture, k: int) -> int:
     place = mixture.size[0]
     mixture.size[0] += 1
     mixture.components[place] = source.components[k]
-    copy_row(source.means, k, mixture.means, place)
-    copy_row(source.roots, k, mixture.roots, place)
-    copy_row(source.pending, k, mixture.pending, place)
-    copy_row(source.levels, k, mixture.levels, place)
-    copy_row(source.usage, k, mixture.usage, place)
-    copy_row(source.modes, k, mixture.modes, place)
+    copy_all(source.means[k], mixture.means[place])
+    copy_all(source.roots[k], mixture.roots[place])
+    copy_all(source.pending[k], mixture.pending[place])
+    copy_all(source.levels[k], mixture.levels[place])
+    copy_all(source.usage[k], mixture.usage[place])
+    copy_all(source.modes[k], mixture.modes[place])
     return place
 
 

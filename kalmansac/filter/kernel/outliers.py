@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arena import Arena, take
+from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import kernel
+from kalmansac._calculus import log
+from kalmansac._jit import kernel, wide
 from kalmansac.filter.kernel.gaussian import log_add
 from kalmansac.filter.kernel.modes import is_healthy
-from kalmansac.filter.kernel.rows import Batch, Projection
+from kalmansac.filter.kernel.rows import Batch, Projection, square_errors
 
 
 class Outliers(NamedTuple):
@@ -66,24 +67,29 @@ def outlier_side(priors: Any, sensor: Any) -> float:
 
 @kernel
 def expect_outliers(
-    arena: Arena, priors: Any, sensor: Any, batch: Batch, favour: Floats, mode: Any
-) -> Outliers:
-    """`favour` is each row's own log odds of being true, and `mode` the leader's."""
+    arena: Arena, priors: Any, sensor: Any, batch: Batch, favour: Floats, history: Floats,
+    mode: Any,
+) -> Outliers:  # fmt: skip
+    """`favour` and `history` are as in `Rows`, and `mode` is the leader's."""
     share, rows = inlier_share(priors, mode), batch.usable
     width = max(outlier_width(sensor, mode), priors.least_width * math.sqrt(mode.variance))
     edge, heed = take(arena, batch.dims.shape, np.float64), min((1 - share) / priors.favoured, 1.0)
-    dims, room, core, tilt = 0, 0.0, 0.0, 0.0
+    core = tilt = 0.0
     power = tail_power(priors, sensor, batch.target.shape[1])
     tail = 1 / power + (1 - 1 / power) * priors.knee**-power  # its mass over the core's, for d = 1
+    rooms = zeros(arena, (batch.target.shape[1] + 1,), np.float64)  # for rows of each length
+    own, lines = favour[0] * heed + history[0], 0
     for i in range(len(edge)):
-        if batch.dims[i] != dims:
-            dims = batch.dims[i]
-            room = math.log(1 + dims * tail) + dims * math.log(width / math.sqrt(2))
-            room -= math.lgamma(dims / 2 + 1)
-        own = favour[0, min(i, favour.shape[1] - 1)] * heed + favour[1, min(i, favour.shape[1] - 1)]
-        edge[i] = room + own
-        tilt -= math.log1p(share * math.expm1(own)) if own and dims else 0.0
-        core -= room + dims * math.log(2 * math.pi) / 2
+        dims = batch.dims[i]
+        if dims and not rooms[dims]:
+            rooms[dims] = math.log(1 + dims * tail) + dims * math.log(width / math.sqrt(2))
+            rooms[dims] -= math.lgamma(dims / 2 + 1)
+        edge[i], core, lines = rooms[dims] + own, core - rooms[dims], lines + dims
+    core -= lines * math.log(2 * math.pi) / 2
+    for i in range(len(edge) if own or len(favour) + len(history) > 2 else 0):
+        own = favour[min(i, len(favour) - 1)] * heed + history[min(i, len(history) - 1)]
+        edge[i] = rooms[batch.dims[i]] + own
+        tilt -= math.log1p(share * math.expm1(own)) if own and batch.dims[i] else 0.0
     side = 0.0 if sensor.detects else outlier_side(priors, sensor)
     high, low = (math.log1p(side), math.log1p(-side)) if side else (0.0, 0.0)
     firmness, scale = np.inf, tilt
@@ -127,19 +133,23 @@ def usual_inliers(model: Outliers) -> float:
     return model.share * (1 if model.exclusive else model.rows)
 
 
-@kernel
-def thinning(model: Outliers, seen: Projection, gain: float, dims: int, i: int) -> float:
-    """Log of the density at row `i` over that in the core. Doubt in the state widens the core."""
-    core, volume, error, total = (model.width * gain) ** 2, 1.0, 0.0, 0.0
-    for a in range(len(seen.residual)):
-        widened = core + model.scatter * seen.variance[a, i]
-        error, volume = error + seen.residual[a, i] ** 2 / widened, volume * (widened / core)
-        if volume > 1.01:  # below this, the logarithm is its first term
-            total, volume = total + math.log(volume), 1.0
-    total += volume - 1
-    if error > 1.0:
-        total += (dims + 1) * math.log(error) + (model.power - 1) * math.log(min(error, model.knee))
-    return (model.high if seen.residual[0, i] > 0.0 else model.low) - total / 2
+@wide
+def thinning(
+    arena: Arena, model: Outliers, seen: Projection, gain: float, dims: Ints
+) -> tuple[Floats]:
+    """Log of the density at each row over that in the core. Doubt in the state widens the core."""
+    core, errors = (model.width * gain) ** 2, take(arena, dims.shape, np.float64)
+    logs, ratio = zeros(arena, dims.shape, np.float64), model.scatter / core
+    square_errors(seen, core, model.scatter, errors)
+    for a in range(len(seen.variance)):
+        for i in range(len(dims)):
+            logs[i] += log(1 + ratio * seen.variance[a, i])
+    knee, steeper, high, low = math.log(model.knee), model.power - 1, model.high, model.low
+    for i in range(len(dims)):
+        beyond = log(errors[i] if errors[i] > 1.0 else 1.0)
+        total = logs[i] + (dims[i] + 1) * beyond + steeper * (beyond if beyond < knee else knee)
+        logs[i] = ((high if seen.residual[0, i] > 0.0 else low) - total / 2) if dims[i] else 0.0
+    return (logs,)
 
 
 @kernel
@@ -167,11 +177,12 @@ def learn_share(priors: Any, model: Outliers, mode: Any, inliers: float) -> None
         mode.inliers = keep * mode.inliers + inliers
 
 
-@kernel
+@wide
 def learn_outliers(
-    priors: Any, sensor: Any, batch: Batch, seen: Projection, shares: Floats, mode: Any, sure: bool
-) -> None:
-    """Their density, from the leader's residuals, labels and mode.
+    priors: Any, sensor: Any, dims: Ints, seen: Projection, errors: Floats, shares: Floats,
+    mode: Any, sure: bool,
+) -> None:  # fmt: skip
+    """Their density, from the leader's residuals, their squares, its labels and its mode.
 
     Unless it is `sure` of the noise, they may be noisy inliers, whose tail is not to be learned.
     """
@@ -179,14 +190,13 @@ def learn_outliers(
     keep, outliers, lead, outside = 1 - 1 / priors.outlier_memory, 0.0, 0.0, 0.0
     power, excess = tail_power(priors, sensor, len(seen.residual)), 0.0
     for i in range(len(shares)):
-        if batch.dims[i] and shares[i] < 1.0:
-            error, doubt = 0.0, 1 - shares[i]
-            for a in range(len(seen.residual)):
-                error += seen.residual[a, i] ** 2
-            outliers += doubt
-            outside += doubt * ((error > core) * (1 + power / batch.dims[i]) - 1)
-            excess += doubt * math.log(error / core) / 2 if error > core else 0.0
-            lead += doubt * np.sign(seen.residual[0, i]) * (len(seen.residual) == 1)
+        doubt, residual = (1 - shares[i]) * (dims[i] > 0), seen.residual[0, i]
+        ratio = errors[i] * (1 / core) if errors[i] > core else 1.0
+        outliers += doubt
+        outside += doubt * (power / dims[i] if errors[i] > core else -1.0)
+        excess += doubt * log(ratio) / 2
+        lead += doubt if residual > 0.0 else -doubt if residual < 0.0 else 0.0
+    lead *= len(seen.residual) == 1
     sensor.excess = keep * sensor.excess + healthy * (excess if sure else outliers)
     sensor.lead = keep * sensor.lead + healthy * lead
     sensor.outliers = keep * sensor.outliers + healthy * outliers

@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from kalmansac._arena import rewind, take, zeros
+from kalmansac._arena import rewind, take
 from kalmansac._arrays import Floats, Ints
-from kalmansac._jit import kernel
+from kalmansac._jit import kernel, wide
 from kalmansac.filter.kernel.consensus import consensus
 from kalmansac.filter.kernel.gaussian import Belief, clone, condition, distance, loosen
 from kalmansac.filter.kernel.groups import (
@@ -25,7 +25,7 @@ from kalmansac.filter.kernel.groups import (
 )
 from kalmansac.filter.kernel.mixture import TARGET, Mixture
 from kalmansac.filter.kernel.outliers import log_odds, unlearned, usual_inliers
-from kalmansac.filter.kernel.rows import normalised_innovation, project, view_of
+from kalmansac.filter.kernel.rows import project, square_errors, view_of
 from kalmansac.filter.kernel.scan import Scan, foresee
 from kalmansac.ransac.sampling import random_below
 
@@ -37,7 +37,8 @@ _WIDEST = 1e15
 def propose(scan: Scan, parents: Mixture, hinted: bool) -> tuple[Groups, bool]:
     """The groups, and whether the leader is surprised. The last parent is the newborn."""
     batch, budget, sensor, last = scan.batch, scan.budget, scan.sensor, parents.size[0] - 1
-    groups = take_groups(scan.arena, int(budget.groups), batch.jacobian.shape[1], len(batch.dims))
+    views, states, _, rows = batch.jacobian.shape
+    groups = take_groups(scan.arena, int(budget.groups), views, states, rows)
     several, leader = batch.usable > 1 and not sensor.trusted, foresee(scan, parents, 0)
     used = scan.arena.used[0]
     phase = sensor.readings % int(budget.scouting_period)
@@ -120,13 +121,15 @@ def _suits(scan: Scan, groups: Groups, prior: Belief, variance: float) -> bool:
 def _fit(scan: Scan, groups: Groups, g: int, prior: Belief, variance: float) -> tuple[float, float]:
     """Group `g`'s chi-square under this prior, and by how much it shrinks the prior's volume."""
     group, posterior, shrinkage = groups.records[g], clone(scan.arena, prior), 1.0
-    error = condition(posterior, groups.lines[g, : group.rank], variance, scan.column)
+    error = condition(
+        posterior, groups.lines[g, group.linearisation][: group.rank], variance, scan.column
+    )
     for j in range(len(prior.mean)):
         shrinkage *= posterior.root[j, j] / prior.root[j, j] if prior.root[j, j] else 1.0
     return error + group.scatter / variance, shrinkage
 
 
-@kernel
+@wide
 def _forget(scan: Scan, prior: Belief) -> None:
     """Widen the states in which the sensor places an object, until every row is in reach."""
     jacobian, farthest = scan.batch.jacobian[0], 0.0
@@ -142,7 +145,7 @@ def _forget(scan: Scan, prior: Belief) -> None:
             loosen(prior.root, j, farthest / math.sqrt(information), scan.column)
 
 
-@kernel
+@wide
 def _explore(
     scan: Scan, groups: Groups, prior: Belief, view: int, variance: float, changed: bool,
     trials: int,
@@ -166,20 +169,27 @@ def _explore(
         model = unlearned(model)
     odds = log_odds(model, usual_inliers(model) * (1 - 1 / model.rows))
     odds, lean = odds - (model.high + model.low) / 2, model.high - model.low
-    room = edge_at(scan, variance)
+    room, reach, dims, owners = (
+        edge_at(scan, variance),
+        abs(lean) + budget.reach,
+        batch.dims,
+        groups.owners,
+    )
+    square_errors(seen, 1.0, 1.0, errors)
     for i in range(rows):
-        gates[i] = 2 * (odds + model.edge[i] + batch.dims[i] * room)
-        errors[i] = normalised_innovation(seen, i)
-        near = errors[i] < gates[i] + abs(lean) + budget.reach
-        free[i] = near and batch.dims[i] > 0 and not (distinct and groups.owners[i] >= 0)
-    pool, doubts = take(arena, (rows,), np.int64), zeros(arena, (2, rows), np.float64)
+        gates[i] = 2 * (odds + model.edge[i] + dims[i] * room)
+        taken = distinct & (owners[i] >= 0)
+        free[i] = (errors[i] < gates[i] + reach) & (dims[i] > 0) & (not taken)
+    pool, doubts = take(arena, (rows,), np.int64), take(arena, (2, rows), np.float64)
     # A group is followed by its variants, each without one of its doubtful pivotal rows.
     first, pivot, variants, best = -1, -1, 0, -np.inf
     while groups.size[0] < len(groups.records) - 2 * (not changed):  # two are kept for a new noise
-        count = 0
+        count, own = 0, doubts[int(pivot >= 0)]
         for i in range(rows):
-            pool[count], doubts[int(pivot >= 0), i] = i, np.inf
-            count += int(free[i] and i != pivot)
+            own[i] = np.inf
+        for i in range(rows):
+            pool[np.uint64(count)] = i
+            count += free[i] & (i != pivot)
         if count == 0:
             return
         shares, found = groups.shares[draft(groups)], 1
@@ -192,7 +202,6 @@ def _explore(
         if trials < budget.rival_trials and found < min(usual_inliers(model) / 2, 3):
             return  # too few to be a ghost
         if found and not sensor.exclusive and (count > 1 or not sensor.detects):
-            own = doubts[int(pivot >= 0)]
             refine(scan, model, groups, prior, view, variance, pool[:count], own)
         g = add(scan, groups, view, tag, distinct and pivot < 0) if found else -1
         first = g if pivot < 0 else first
@@ -204,8 +213,8 @@ def _explore(
             continue
         count = 0
         for i in range(rows):
-            free[i] &= groups.shares[first, i] == 0.0 and shares[i] == 0.0
-            count += int(free[i])
+            free[i] &= (groups.shares[first, i] == 0.0) & (shares[i] == 0.0)
+            count += free[i]
         if changed or count == 0:
             return
         error, shrinkage = _fit(scan, groups, first, prior, variance)

@@ -20,6 +20,18 @@ from kalmansac.filter.kernel.rows import FAR, Batch, Projection, project
 from kalmansac.ransac.sampling import Random
 
 
+class Rows(NamedTuple):
+    """A reading as it was given."""
+
+    slot: int  # of its sensor, or -1
+    t: float
+    values: Floats  # (rows, d)
+    previous: Floats  # those of the sensor's last reading
+    std: Floats  # (rows or 1, d)
+    favour: Floats  # (rows or 1,): each row's own log odds of being true
+    history: Floats  # (rows or 1,): and those that its channel's last verdict adds
+
+
 class Structure(NamedTuple):
     """What the motion and the sensor declare."""
 
@@ -63,12 +75,12 @@ class Scan(NamedTuple):
 
 @kernel
 def meet(
-    arena: Arena, memory: Memory, parents: Mixture, sensor: Any, slot: int, t: float, batch: Batch,
-    favour: Floats, values: Floats, previous: Floats, std: Floats,
-) -> Prospect:  # fmt: skip
+    arena: Arena, memory: Memory, parents: Mixture, sensor: Any, batch: Batch, rows: Rows
+) -> Prospect:
+    slot, t, values, previous, std, favour, history = rows
     priors, mode = memory.priors[0], parents.modes[0, slot]
     structure = _structure(arena, memory, parents, batch, slot)
-    outliers = expect_outliers(arena, priors, sensor, batch, favour, mode)
+    outliers = expect_outliers(arena, priors, sensor, batch, favour, history, mode)
     repeats, sticks = take(arena, batch.dims.shape, np.int64), 0.0
     repeats = repeats[: find_repeats(sensor, values, previous, std, batch.dims, repeats)]
     if len(repeats) < batch.usable:
@@ -80,11 +92,7 @@ def meet(
         leader.root, parents.pending[0], parents.levels[0], memory.ladders, structure.sensed, column
     )
     expected = project(arena, batch, 0, 1.0, leader)
-    thinned, total = zeros(arena, batch.dims.shape, np.float64), 0.0
-    for i in range(len(thinned)):
-        if batch.dims[i]:
-            thinned[i] = thinning(outliers, expected, 1.0, batch.dims[i], i)
-            total += thinned[i]
+    thinned = thinning(arena, outliers, expected, 1.0, batch.dims)[0]
     witnesses = take(arena, memory.sensors.shape, np.int64)
     witnesses = witnesses[: find_witnesses(memory.sensors, memory.roles, slot, t, witnesses)]
     failure = 0.0
@@ -95,14 +103,15 @@ def meet(
             zeros(arena, expected.variance.shape, np.float64),
         )
         # A failed channel's values stay near its last, or scatter, wherever the target is.
-        drifting, babbling = 0.0, -outliers.core
+        drifting, babbling, total = 0.0, -outliers.core, 0.0
         for i in range(len(thinned)):
             for a in range(values.shape[1]):
                 deviation = std[min(i, len(std) - 1), a]
                 change = (values[i, a] - previous[i, a]) / deviation
                 changes.residual[a, i] = change if abs(change) < FAR else 0.0
                 babbling += babble(priors, sensor, values[i, a] / deviation, mode.blind)
-            drifting += thinning(outliers, changes, 1.0, batch.dims[i], i)
+        for i, value in enumerate(thinning(arena, outliers, changes, 1.0, batch.dims)[0]):
+            drifting, total = drifting + value, total + thinned[i]
         failure = max(drifting, babbling) - total
     failure = math.exp(min(max(failure, 0.0), math.log(FAR)))
     return Prospect(

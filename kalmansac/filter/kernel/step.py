@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from kalmansac._arena import Arena, rewind, take, zeros
+from kalmansac._arena import Arena, copy_all, take, zeros
 from kalmansac._arrays import Floats, Ints, Mask
-from kalmansac._jit import kernel, uncounted_entry
+from kalmansac._jit import kernel, wide
 from kalmansac.filter.kernel.gaussian import distance, propagate, widen
 from kalmansac.filter.kernel.health import note_reading, standing
 from kalmansac.filter.kernel.memory import DRIVES, SENSOR, Memory, carry_over, open_memory
@@ -19,79 +19,54 @@ from kalmansac.filter.kernel.objects import associate
 from kalmansac.filter.kernel.outliers import learn_outliers
 from kalmansac.filter.kernel.proposals import propose
 from kalmansac.filter.kernel.reduction import choose_leader, reduce, summarise
-from kalmansac.filter.kernel.rows import project, view_of, whiten
-from kalmansac.filter.kernel.scan import Scan, meet
+from kalmansac.filter.kernel.rows import Batch, project, square_errors, view_of
+from kalmansac.filter.kernel.scan import Rows, Scan, meet
 from kalmansac.filter.kernel.updating import select, update
 from kalmansac.filter.kernel.weighing import weigh
 
 
-class Findings(NamedTuple):
-    usable: int  # rows
-    accepted: int
-    status: int  # as `standing` gives it
-    certainty: float  # that the target is near the estimate
-    likelihood: float  # the log density of the rows
-    jumped: bool
-    lasts: bool  # whether some of the sensor's error does
-    finite: bool
-    cut_short: bool  # a search stopped because the reading's trials had run out
-    start: int  # where the new memory lies in the arena
-    end: int
-
-
-@uncounted_entry
+@kernel
 def step(
-    words: Floats, block: Floats, F: Floats, drift: Floats, noise: Floats,
-    z: Floats, H: Floats, std: Floats, favour: Floats, values: Floats, previous: Floats,
-    hint: Floats, slot: int, t: float, seed: int, x: Floats, P: Floats, inliers: Mask,
-) -> tuple[Any, ...]:  # fmt: skip
-    """From the last step's memory in `block`, fill x, P and inliers, and return the `Findings`.
+    arena: Arena, block: Floats, F: Floats, drift: Floats, noise: Floats, batch: Batch, rows: Rows,
+    hint: Floats, seed: int, found: Any, x: Floats, P: Floats, inliers: Mask,
+) -> tuple[int, int]:  # fmt: skip
+    """From the last memory in `block`, fill the rest, and return where the new one is in the arena.
 
-    It works in `words`, and raises MemoryError if they are too few. The motion is a `Transition`.
-    The rows are as `whiten` takes them, from the sensor in `slot`, which read `values` now and
-    `previous` before. `hint` is empty, or the mean, deviations and log prior of where a nonlinear
-    sensor alone puts the target. Numba is slow to take and return named tuples, so these are flat.
+    The motion is a `Transition`, and the `batch` is the `rows` made linear. `hint` is empty, or the
+    mean, deviations and log prior of where a nonlinear sensor alone puts the target.
     """
-    arena = Arena(words[1:], words[:1].view(np.int64))
-    rewind(arena, 0)
-    old, batch = open_memory(arena, block), whiten(arena, z, H, std)
+    old, slot = open_memory(arena, block), rows.slot
     parents = predict(arena, old.mixture, F, drift, noise)
-    start, likelihood, jumped, cut_short = arena.used[0], 0.0, False, False
+    start, found.likelihood, found.jumped, found.cut_short = arena.used[0], 0.0, 0, 0
     if batch.usable:
         _add_newborn(parents, hint, old.roles[slot], old.sensors[slot].misses)
         copy, budget = take(arena, (1,), SENSOR), old.budget[0]
         random, spending = take(arena, (1,), np.uint64), zeros(arena, (2,), np.int64)
         copy[0], spending[0] = old.sensors[slot], int(budget.trials)
         random[0] = seed + (copy[0].readings << 20)  # the same whatever other steps there were
-        ahead = meet(
-            arena, old, parents, copy[0], slot, t, batch, favour, values[0], previous[0], std
-        )
         scan = Scan(
             arena, old.priors[0], budget, np.log(budget.minor), np.log(budget.negligible), copy[0],
-            slot, batch, random, spending, take(arena, x.shape, np.float64), ahead,
+            slot, batch, random, spending, take(arena, x.shape, np.float64),
+            meet(arena, old, parents, copy[0], batch, rows),
         )  # fmt: skip
-        start, likelihood, jumped = correct(scan, block, old, parents, len(hint) > 0, t)
-        cut_short = scan.spending[1] != 0
+        start, found.likelihood, jumped = correct(scan, block, old, parents, len(hint) > 0, rows.t)
+        found.jumped, found.cut_short = jumped, scan.spending[1]
     else:
         _coast(carry_over(arena, block, parents.size[0], len(inliers), 0), parents)
     end = arena.used[0]
     new = open_memory(arena, arena.words[start:end])
-    certainty = summarise(arena, new.budget[0], new.mixture, new.ladders, x, P)
-    finite, accepted = True, 0
-    for j in range(len(x)):
-        finite &= math.isfinite(x[j]) and math.isfinite(P[j, j])
+    found.certainty = summarise(arena, new.budget[0], new.mixture, new.ladders, x, P)
+    copy_all(new.mixture.inliers[0], inliers)
+    accepted = 0
     for i in range(len(inliers)):
-        inliers[i] = new.mixture.inliers[0, i]
-        accepted += int(inliers[i])
-    lasts = batch.usable > 0 and (
+        accepted += inliers[i]
+    found.usable, found.accepted = batch.usable, accepted
+    found.lasts = batch.usable > 0 and (
         new.sensors[slot].lasting > 0.0
         or unexplained(new.priors[0], new.mixture.modes[0, slot].variance) > 0.0
     )
-    status = standing(new.sensors, new.roles, t, batch.usable)
-    return (
-        batch.usable, accepted, status, certainty, likelihood, jumped, lasts, finite, cut_short,
-        start + 1, end + 1,
-    )  # fmt: skip
+    found.status = standing(new.sensors, new.roles, rows.t, batch.usable)
+    return start, end
 
 
 @kernel
@@ -104,6 +79,8 @@ def predict(arena: Arena, old: Mixture, F: Floats, drift: Floats, noise: Floats)
         widen(fresh[m], noise[m], 1.0, column)
     for p in range(count):
         parents.components[append(parents, old, p)].origin = p
+        if not len(F):  # nothing moves
+            continue
         m, pending = min(p, len(F) - 1), False
         for i in range(n):
             total = drift[m, i]
@@ -171,9 +148,11 @@ def correct(
     g, parent = mixture.components[leader].group, children.changes[chosen[leader]].parent
     shares = groups.shares[g] if g >= 0 else zeros(arena, batch.dims.shape, np.float64)
     seen = project(arena, batch, view_of(batch, parent), 1.0, belief(mixture, leader))
+    errors = take(arena, shares.shape, np.float64)
+    square_errors(seen, 1.0, 0.0, errors)
     if not scan.sensor.trusted:
         mode, sure = mixture.modes[leader, scan.slot], scan.sensor.discord < scan.budget.patience
-        learn_outliers(scan.priors, scan.sensor, batch, seen, shares, mode, sure)
+        learn_outliers(scan.priors, scan.sensor, batch.dims, seen, errors, shares, mode, sure)
     note_reading(scan, shares, surprised, t)
     points = take(arena, (count, parents.means.shape[1]), np.float64)
     _follow_children(scan, mixture, children.changes, chosen, points)
@@ -185,13 +164,8 @@ def correct(
     new.sensors[scan.slot], new.objects[0] = scan.sensor, old.objects[0] + groups.size[0]
     for c in order:
         k, own = append(new.mixture, mixture, c), mixture.components[c].group
-        for i in range(len(shares)):
-            new.mixture.inliers[k, i] = own >= 0 and groups.shares[own, i] > 0.5
-    for i in range(len(shares)):
-        error = 0.0
-        for a in range(len(seen.residual)):
-            error += seen.residual[a, i] ** 2
-        new.distances[i] = math.sqrt(error) if batch.dims[i] else np.nan
+        _harden(groups.shares[max(own, 0)], 0.5 if own >= 0 else np.inf, new.mixture.inliers[k])
+    _distances(errors, batch.dims, new.distances)
     jumped = mixture.components[leader].object != parents.components[0].object
     # Within the sensor's whole error, it may be that error which has moved.
     near = scan.budget.near * (scan.sensor.lasting + max(scan.ahead.variance, 1.0))
@@ -202,6 +176,18 @@ def correct(
         for p in range(count):
             new.points[p, j] = points[p, j]
     return start, total + divisors[g] + _baseline(scan, shares), jumped
+
+
+@wide
+def _harden(shares: Floats, least: float, inliers: Mask) -> None:
+    for i in range(len(inliers)):
+        inliers[i] = shares[i] > least
+
+
+@wide
+def _distances(errors: Floats, dims: Ints, distances: Floats) -> None:
+    for i in range(len(dims)):
+        distances[i] = math.sqrt(errors[i]) if dims[i] else np.nan
 
 
 @kernel
@@ -219,7 +205,7 @@ def _follow_children(
                 points[changes[chosen[k]].parent, j] = mixture.means[k, j]
 
 
-@kernel
+@wide
 def _baseline(scan: Scan, shares: Floats) -> float:
     """The log density of the rows, against which the children were weighed."""
     total, size, own, lines = scan.ahead.outliers.core, 0.0, 0.0, 0

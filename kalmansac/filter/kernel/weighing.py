@@ -57,7 +57,7 @@ def weigh(scan: Scan, parents: Mixture, groups: Groups, hinted: bool) -> tuple[C
     arena, count, last = scan.arena, groups.size[0], parents.size[0] - 1
     room, states, ladders = (
         _CHILDREN * (last + count),
-        groups.lines.shape[1],
+        groups.lines.shape[2],
         len(parents.levels[0]),
     )
     places = 2 * (room + (last + 1) * (2 * count + 1)) + 2  # `associate` may copy each

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints, Records
-from kalmansac.filter.cycle.fusing import scratch
 from kalmansac.filter.many.kernel.population import (
     HYPOTHESIS,
     OBJECT,
@@ -26,6 +26,14 @@ from kalmansac.sensors import Sensor
 
 MOST_HYPOTHESES = 1_000_000
 NO_MAP, NO_CONTROL, IN_VIEW = np.zeros((0, 3)), np.zeros(0), np.ones(1)
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.words = np.empty(2**16)
+
+
+scratch = _Scratch()
 
 
 class State(NamedTuple):

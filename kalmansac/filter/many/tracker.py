@@ -18,8 +18,8 @@ from kalmansac.filter.many.kernel.priors import Priors
 from kalmansac.filter.many.scans import Rows, in_given_order
 from kalmansac.filter.many.state import IN_VIEW, NO_CONTROL, State, advance, blank, enrol
 from kalmansac.filter.many.tracks import Run, Tracks
+from kalmansac.filter.messages import batches, common_time, elapsed, names_in_use
 from kalmansac.filter.storage import archive
-from kalmansac.filter.tracker import batches, common_time, elapsed, names_in_use
 from kalmansac.motion import Motion, Transition
 from kalmansac.sensors import Reading
 

@@ -1,4 +1,4 @@
-"""Sensors bound to a motion's states, and their readings as the kernel's linear rows."""
+"""Sensors bound to a motion's states, and their readings checked."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats
+from kalmansac._arena import encode
+from kalmansac._arrays import Floats, floats
 from kalmansac._calculus import turns
+from kalmansac._formulas import is_built_in
 from kalmansac.filter.kernel.memory import (
     DRIVES,
     INFORMS,
@@ -22,24 +24,14 @@ from kalmansac.filter.kernel.memory import (
 )
 from kalmansac.filter.measurement.mounting import Mount
 from kalmansac.motion import Motion, inertial
+from kalmansac.motion.strapdown import TURNS, retract
 from kalmansac.sensors import Position, Reading, Sensor
-from kalmansac.sensors.base import LEAST_STD, Names
+from kalmansac.sensors.base import LEAST_STD, Compiled, Names
 
 MOST_ROWS, _MOST_VALUES = 200_000, 10_000_000  # in a step; the values are its Jacobian's
-_IMPARTIAL, _BOTH_IMPARTIAL = np.zeros(1), np.zeros((2, 1))
+_IMPARTIAL, NO_KEYS = np.zeros(1), np.zeros(0)
 _LEAST_WHITE = 1e-12  # the share of a row's variance that never lasts
 _MOST_CHANNELS = 128  # in a reading; the rows of a larger one are not told apart
-
-
-class Rows(NamedTuple):
-    """A batch as the kernel's `step` takes it: z = H x. Its `whiten` gives the shapes."""
-
-    z: Floats
-    H: Floats
-    std: Floats
-    favour: Floats  # (2, rows or 1): a `Part`'s, and its history
-    values: Floats  # (1, rows, d), as they were read
-    slot: int  # of their sensor, or -1
 
 
 class Part(NamedTuple):
@@ -52,8 +44,6 @@ class Part(NamedTuple):
     std: Floats  # (rows or 1, d)
     decorrelate: Floats | None  # (rows, d, d): makes the components independent, if they are not
     ids: Any = None
-    history: Floats = _IMPARTIAL  # the log odds that each channel's last verdict adds
-    spin: Floats = np.zeros(3)  # the rate of turn of a body with an IMU
 
 
 class Channel:
@@ -88,49 +78,33 @@ class Channel:
             self.periods = turns(self.names, motion.angles)
         turning = motion.imu and not {*inertial.ATTITUDE}.isdisjoint(wanted)
         self.linear = sensor.is_linear(self.names) and not (self.periods.any() or turning or scale)
-        self.own, self._biases = (
-            self.columns[: len(self.names)],
-            self.columns[len(wanted) - len(sensor.bias) :],
-        )
-        self._scale = motion.states.index(scale) if scale else None
+        self.own = self.columns[: len(self.names)]
+        self._carried = self.columns[: len(self.names) + len(carried)]
+        self._biases = self.columns[len(wanted) - len(sensor.bias) :]
+        self.scale = motion.states.index(scale) if scale else -1
         # The correlation time, and each component's lasting deviation over the rest.
         lasting, seconds = sensor.lasting or (0.0, 0.0)
         self.lasting = np.append(seconds, np.divide(lasting, sensor.std) / white_share(sensor))
-        self._states, self.detects = len(motion.states), detects
+        self.states, self.detects = len(motion.states), detects
         errors = (*self.names * bool(motion.imu), *wanted[len(self.names) :])
         self.roles = _roles(motion, sensor, sensor.read(self.names, detects), errors, self.shifted)
+        self.places = {*self.names, *sensor.first_stds}  # it can start these, if they are unknown
+        self._whole = bool(self.mount or turning)  # whether it is asked about all the states
+        self.formula, settings = 0, NO_KEYS
+        if isinstance(sensor, Compiled) and is_built_in(sensor.predict) and not self._whole:
+            self.formula, settings = sensor._formula.number, sensor._settings(self.names)
+        asked = np.arange(self.states) if self._whole else self.own
+        self.constants = encode(asked, self._biases, self.periods, self.lasting, settings)
         # Most readings bring nothing but z, so these are worked out once.
         self._plain_std: Floats | None = None
-        self.H: Floats | None = None  # of every row, if the sensor is linear and has been heard
-        self._most_plain_rows = 0
-        self._plain_prediction: tuple[Floats, Floats] | None = None
-
-    def plain_rows(self, reading: Reading) -> Rows | None:
-        """At once, if the reading brings nothing but z, and one like it has been seen."""
-        _, sensor, z, std, R, ids, context, favour, _, _, _ = reading
-        H, plain = self.H, std is R is ids is context is favour is None
-        if H is None or self._plain_std is None or not plain or sensor is not self.given:
-            return None
-        if z.ndim == 1:
-            z = z[None]
-        if z.shape[1:] != self._plain_std.shape[1:] or len(z) > self._most_plain_rows:
-            return None
-        z = z[None].copy()
-        return tuple.__new__(Rows, (z, H, self._plain_std, _BOTH_IMPARTIAL, z, self.slot))
-
-    def rows(self, part: Part) -> Rows:
-        """For a part with no context, once there is an H."""
-        z = part.z[None].copy()
-        return tuple.__new__(Rows, (z, self.H, part.std, _BOTH_IMPARTIAL, z, self.slot))
+        self._H: Floats | None = None
+        self.forms: dict[Any, tuple[bytes, bytes, Part]] = {}  # as `planning` keeps them
 
     def check(self, reading: Reading) -> Part:
         z, plain = reading.z, reading.std is None and reading.R is None
-        if self._plain_prediction and reading.context is None:
-            d = self._plain_prediction[0].shape[2]
-        else:
-            d = self.sensor.components(reading, self.names)
-            if len(self.sensor.bias) not in (0, d):
-                raise ValueError(f"bias must name a state for each of a row's {d} components")
+        d = self.sensor.components(reading, self.names)
+        if len(self.sensor.bias) not in (0, d):
+            raise ValueError(f"bias must name a state for each of a row's {d} components")
         if z.ndim != 2 or z.shape[1] != d:
             if z.size and (z.ndim > 1 or d not in (1, z.size)):
                 raise ValueError(f"z has shape {z.shape}, expected (rows, {d})")
@@ -139,7 +113,7 @@ class Channel:
             raise ValueError(f"ids has shape {reading.ids.shape}, expected ({len(z)},)")
         if self.sensor.relative:
             reading = reading._replace(context=z)
-        favour = _IMPARTIAL if reading.favour is None else reading.favour.copy()
+        favour = _IMPARTIAL if reading.favour is None else reading.favour
         if not len(z):
             return Part(self, z, reading.context, _IMPARTIAL, np.ones((1, d)), None)
         if reading.R is not None:
@@ -164,7 +138,7 @@ class Channel:
     def identify(self, parts: list[Part]) -> Floats:
         """A number for the channel of each row; none for detections."""
         if self.detects or sum(len(part.z) for part in parts) > _MOST_CHANNELS:
-            return _IMPARTIAL[:0]
+            return NO_KEYS
         keys: list[int] = []
         for part in parts:
             if part.ids is not None:
@@ -177,54 +151,86 @@ class Channel:
                 keys += own * (len(part.z) // len(own))
         return np.array(keys, np.float64)
 
-    def predict(self, part: Part, about: Floats) -> tuple[Floats, Floats]:
-        """As `Sensor.predict`, from whole states and with the biases."""
-        fixed = self.linear and part.context is None
-        if fixed and self._plain_prediction:
-            return self._plain_prediction
-        about = about[:1] if self.linear else about
-        own, carried = self._at_sensor(part, about)
-        z, slopes = self.sensor.predict(own, part.context, self.names)
-        self._check_shape("readings", z.shape, (len(about), *part.z.shape))
-        self._check_shape("Jacobians", slopes.shape, (len(about), *part.z.shape, len(self.own)))
-        if carried is not None:
-            slopes = np.concatenate([slopes, slopes @ carried[:, None]], axis=3)
-        if self._scale is not None:
-            factors = 1 + about[:, self._scale, None, None, None]
-            slopes = np.concatenate([factors * slopes, z[..., None]], axis=3)
-        if fixed:
-            self._plain_prediction = z, slopes
-            self._most_plain_rows = most_rows(z.shape[2], self._states)
-            self.H = H = np.zeros((*slopes.shape[:3], self._states))
-            H[..., self.columns[: slopes.shape[3]]] = slopes
-            H[..., range(len(self._biases)), self._biases] += 1.0
-        return self._biased(z, about), slopes
+    def join(self, parts: list[Part]) -> Part:
+        """The rows of several readings, whose contexts have one shape, as one."""
+        if len(parts := [part for part in parts if len(part.z)] or parts[:1]) == 1:
+            return parts[0]
 
-    def expect(self, part: Part, about: Floats) -> Floats:
-        z = self.sensor.expect(self._at_sensor(part, about)[0], part.context, self.names)
-        self._check_shape("readings", z.shape, (len(about), *part.z.shape))
-        return self._biased(z, about)
+        def joined(arrays: list[Any]) -> Any:
+            pairs = zip(arrays, (len(part.z) for part in parts), strict=True)
+            return np.concatenate([np.broadcast_to(a, (rows, *a.shape[1:])) for a, rows in pairs])
+
+        _, z, contexts, favour, std, matrices, _ = map(list, zip(*parts, strict=True))
+        context, decorrelate = None if contexts[0] is None else joined(contexts), None
+        if any(own is not None for own in matrices):
+            unit = np.eye(z[0].shape[1])[None]
+            decorrelate = joined([unit if own is None else own for own in matrices])
+        return Part(self, joined(z), context, joined(favour), joined(std), decorrelate)
+
+    def jacobian(self, part: Part) -> Floats:
+        """(rows or 1, d, states), for a linear sensor."""
+        if part.context is None and self._H is not None:
+            return self._H
+        origin = np.zeros((1, self.states if self._whole else len(self.own)))
+        with np.errstate(all="ignore"):  # wild rows are skipped
+            slopes: Any = self.predict(part, origin, None, np.zeros(3))[1]
+        H = np.zeros((*slopes.shape[1:3], self.states))
+        H[..., slice(None) if self._whole else self.own] = slopes[0]
+        H[:, range(len(self._biases)), self._biases] += 1.0
+        if part.context is None:
+            self._H = H if len(H) == 1 else None
+        return H
+
+    def predict(
+        self, part: Part, x: Floats, chart: Floats | None, spin: Floats, slopes: bool = True
+    ) -> tuple[Floats, Floats | None]:
+        """As `Sensor.predict`, without any scale or bias.
+
+        Beside an IMU that turns it, x has all the states, perhaps in a `chart`.
+        """
+        turns = carried = None
+        if self._whole:
+            x, turns = (x, None) if chart is None else retract(chart, x)
+            x, carried = self._at_sensor(x, spin)
+        if not slopes:
+            z = floats("a prediction", self.sensor.expect(x, part.context, self.names))
+            return self._checked("readings", z, (len(x), *part.z.shape)), None
+        z, own = (
+            floats("a prediction", a) for a in self.sensor.predict(x, part.context, self.names)
+        )
+        self._checked("readings", z, (len(x), *part.z.shape))
+        self._checked("Jacobians", own, (len(x), *part.z.shape, len(self.own)))
+        if not self._whole:
+            return z, own
+        H = np.zeros((*own.shape[:3], self.states))
+        H[..., self.own] = own
+        if carried is not None:
+            H[..., self._carried[len(self.own) :]] += own @ carried[:, None]
+        if turns is not None:
+            H[..., TURNS] = H[..., TURNS] @ turns[:, None]
+        return z, H
+
+    def expect(self, part: Part, x: Floats, spin: Floats | None = None) -> Floats:
+        """The readings that these whole states give."""
+        spin = np.zeros(3) if spin is None else spin
+        z = self.predict(part, x if self._whole else x[:, self.own], None, spin, slopes=False)[0]
+        z = z if self.scale < 0 else z * (1 + x[:, self.scale, None, None])
+        return z + x[:, None, self._biases] if self.sensor.bias else z
 
     def sample_size(self, part: Part) -> int:
         return self.sensor.sample_size(self.names, part.z.shape[1])
 
     def unbiased(self, z: Floats, state: Floats) -> Floats:
         z = z - (state[self._biases] if self.sensor.bias else 0.0)
-        return z if self._scale is None else z / (1 + state[self._scale])
+        return z if self.scale < 0 else z / (1 + state[self.scale])
 
-    def _at_sensor(self, part: Part, about: Floats) -> tuple[Floats, Floats | None]:
-        if self.mount is None:
-            return about.take(self.own, 1), None
-        return self.mount.move(about, part.spin, self.own)
+    def _at_sensor(self, x: Floats, spin: Floats) -> tuple[Floats, Floats | None]:
+        return self.mount.move(x, spin, self.own) if self.mount else (x.take(self.own, 1), None)
 
-    def _check_shape(self, name: str, shape: tuple[int, ...], full: tuple[int, ...]) -> None:
-        """Compiled code will trust it."""
-        if shape != full and shape != (full[0], 1, *full[2:]):
+    def _checked(self, name: str, array: Floats, full: tuple[int, ...]) -> Floats:
+        if (shape := array.shape) != full and shape != (full[0], 1, *full[2:]):
             raise ValueError(f"{self.sensor.name} predicts {name} of shape {shape}, not {full}")
-
-    def _biased(self, z: Floats, about: Floats) -> Floats:
-        z = z if self._scale is None else z * (1 + about[:, self._scale, None, None])
-        return z + about[:, None, self._biases] if self.sensor.bias else z
+        return array
 
 
 def white_share(sensor: Sensor) -> Floats:
@@ -254,15 +260,11 @@ def _roles(motion: Motion, sensor: Sensor, read: Names, errors: Names, shifted: 
     return [sum(bit for bit in members if name in members[bit]) for name in motion.states]
 
 
-def most_rows(components: int, states: int) -> int:
-    return min(MOST_ROWS, _MOST_VALUES // (components * states))
-
-
-def check_size(parts: list[Part], states: int) -> None:
+def check_size(values: list[Floats], states: int) -> None:
     rows, components = 0, 1
-    for part in parts:
-        rows, components = rows + len(part.z), max(components, part.z.shape[1])
-    if rows > (most := most_rows(components, states)):
+    for z in values:
+        rows, components = rows + len(z), max(components, z.shape[1])
+    if rows > (most := min(MOST_ROWS, _MOST_VALUES // (components * states))):
         why = f": rows times components times states is at most {_MOST_VALUES:,}"
         raise ValueError(
             f"a step has {rows:,} rows, and the limit is {most:,}{why * (most < MOST_ROWS)}"
@@ -299,6 +301,7 @@ def _for_each_row(R: Floats, z: Floats) -> Floats:
     return np.broadcast_to(R, (rows, d, d))
 
 
+@np.errstate(all="ignore")  # wild rows are skipped
 def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
     """Each row's deviations, and the matrix that first makes its components independent."""
     R, d = _for_each_row(R, z), z.shape[1]

@@ -39,7 +39,7 @@ def bridge(samples: Sequence[Any], span: Span) -> tuple[Floats, Floats]:
         for s, chart in zip(samples, charts, strict=True)
     ]
     F, drift = (np.concatenate([move[k] for move in each]) for k in (0, 1))
-    Q = np.array([(root := span.scales * move.noise[0]) @ root.T for move in each])
+    Q = np.array([(root := span.scales[:, None] * move.noise[0]) @ root.T for move in each])
     widths = np.linalg.norm(span.noise, axis=1)
     unit = span.noise / (widths := np.where(widths > 0, widths, np.inf))[:, None]
     precision = np.linalg.pinv(unit @ unit.T, 1e-12, hermitian=True) / widths / widths[:, None]

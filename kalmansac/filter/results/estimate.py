@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 import math
+import struct
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Ints, Mask, frozen
-from kalmansac.filter.cycle.fusing import Result
-from kalmansac.filter.cycle.stacking import stack
+from kalmansac._arena import Arena
+from kalmansac._arrays import Floats, Mask, Records, frozen
+from kalmansac.filter.cycle.advancing import Stretch
+from kalmansac.filter.cycle.answers import Turn
+from kalmansac.filter.cycle.outcomes import FINDINGS, read_outcome
 from kalmansac.filter.inertial.branching import are_shifted, usual_level
-from kalmansac.filter.kernel.bounding import mixture_bound
 from kalmansac.filter.kernel.health import LOST_AFTER
-from kalmansac.filter.kernel.lasting import covariance_in
 from kalmansac.filter.kernel.memory import SHIFTS, unpack
 from kalmansac.filter.kernel.mixture import TARGET
 from kalmansac.filter.kernel.modes import SILENT
 from kalmansac.filter.kernel.outliers import inlier_share, outlier_side
-from kalmansac.filter.kernel.rows import FAR
-from kalmansac.filter.results.turns import Stage, Turns
+from kalmansac.filter.results.collecting import (
+    Collected,
+    bound_of,
+    collect,
+    final_distances,
+    joined,
+    row_order,
+)
 from kalmansac.filter.state import State, in_own_angles
 from kalmansac.filter.status import Mode, Status
-from kalmansac.motion.base import Transition
 from kalmansac.motion.strapdown import fields
 from kalmansac.sensors import Reading
+
+_X = FINDINGS.itemsize  # where x starts in an outcome; then come P and the inliers
+_sizes = struct.Struct("2q").unpack_from  # its states and rows
 
 
 class Health(NamedTuple):
@@ -59,20 +69,16 @@ def _health_of_imu(sums: Any, level: float) -> Health:
 class Estimate:
     """The state after one step, and how the step judged its rows. It is immutable."""
 
-    __slots__ = ("_earlier", "_move", "_parents", "_readings", "_result", "_state", "_turns")
+    __slots__ = ("_earlier", "_journal", "_report", "_state")
 
     def __init__(
-        self,
-        state: State,
-        readings: tuple[Reading, ...],
-        move: Transition | None,
-        result: Result,
-        turns: Turns | None = None,
-        parents: Ints | None = None,
+        self, state: State, journal: Sequence[Stretch], earlier: tuple[Estimate, ...] = ()
     ) -> None:
-        self._state, self._readings, self._move, self._result = state, readings, move, result
-        self._turns, self._parents = turns, parents  # of each move, where hypotheses branched
-        self._earlier: tuple[Estimate, ...] = ()  # from a car's own rows, within this step
+        """`earlier` are the estimates from a car's own rows, within this step."""
+        _, outcomes, last, move = journal[-1]
+        self._state, self._journal, self._earlier = state, journal, earlier
+        # Its arrays are views of this, so they are read-only and keep little else alive.
+        self._report = outcomes[last:move].tobytes()
 
     @property
     def t(self) -> float:
@@ -83,12 +89,13 @@ class Estimate:
     @property
     def x(self) -> Floats:
         """The state, in the order of the motion's `states`."""
-        return frozen(self._result.x)
+        return np.frombuffer(self._report, float, self._state.plane.shape[1], _X)
 
     @property
     def P(self) -> Floats:
         """Its covariance, with lasting errors and rival hypotheses. What is unobserved is vast."""
-        return frozen(self._result.P)
+        n = self._state.plane.shape[1]
+        return np.ndarray((n, n), float, self._report, _X + 8 * n)
 
     @property
     def bound(self) -> float:
@@ -96,43 +103,39 @@ class Estimate:
 
         Unlike `P`, it allows for every hypothesis, however far. It is NaN without two positions.
         """
-        return self._bound_in(self._state.plane) if len(self._state.plane) else math.nan
-
-    def _bound_in(self, plane: Floats) -> float:
-        memory, x = self._result.memory, self._result.x.copy()
-        return mixture_bound(np.empty(len(memory)), memory, x, self._lasting(), plane.copy())
-
-    def _lasting(self) -> Floats:
-        """The part of P that lasting errors cause."""
-        n, table = self._state.plane.shape[1], self._state.lasting
-        return np.zeros((n, n)) if table is None else covariance_in(table, n)
+        return bound_of(self._state, self.x) if len(self._state.plane) else math.nan
 
     @property
     def readings(self) -> tuple[Reading, ...]:
         """The readings that were judged, without controls."""
-        return self._readings
+        return self._journal[-1].turns[-1].step
 
     @property
     def inliers(self) -> Mask:
         """Whether each row of `readings`, in order, was accepted."""
-        return frozen(self._result.inliers)
+        if self._journal[-1].last or len(self._journal) > 1:
+            turns, found = self._collected()
+            return frozen(found.inliers[row_order(turns, found.findings)])
+        n, rows = _sizes(self._report)
+        return np.frombuffer(self._report, bool, rows, _X + 8 * n * (n + 1))
 
     @property
     def distances(self) -> Floats:
         """How far each row is from the track, in its stated deviations; NaN if it was skipped."""
-        if self._turns:  # each sensor saw only the track of its turn
-            return frozen(self._distances_from(self._result.x))
-        return frozen(unpack(self._result.memory)["distances"].copy())
+        if self._journal[-1].last or len(self._journal) > 1:
+            turns, found = self._collected()
+            return frozen(final_distances(turns, found)[row_order(turns, found.findings)])
+        return frozen(unpack(self._state.memory)["distances"].copy())
 
     @property
     def log_likelihood(self) -> float:
         """The log density of this step's rows, given all earlier ones."""
-        return self._result.findings.likelihood
+        return float(self._findings()["likelihood"].sum())
 
     @property
     def cut_short(self) -> bool:
         """Whether the filter's `max_trials` ended a search before it was confident."""
-        return self._result.findings.cut_short
+        return bool(self._findings()["cut_short"].any())
 
     @property
     def status(self) -> Status:
@@ -187,43 +190,33 @@ class Estimate:
     @property
     def rivals(self) -> tuple[Rival, ...]:
         """The groups among this step's rejected rows."""
-        (stages, slots), free = self._taken_turns(), ~self._result.inliers
+        turns, outcomes = joined(self._journal)
+        found, reader = self._collected()[1], Arena(outcomes, np.zeros(1, np.int64))
+        order, free, first = row_order(turns, found.findings), ~found.inliers, 0
         rivals: list[Rival] = []
-        for result, slot in stages:
-            memory = unpack(result.memory)
+        for _ in turns:
+            outcome, _table, block = read_outcome(reader)
+            memory, own = unpack(block), slice(first, first := first + len(outcome.inliers))
             components = memory["components"]
             for k in np.flatnonzero(components["seen_by"] != TARGET):
                 same = components["object"] == components["object"][k]
                 weights = components["weight"][same & (components["seen_by"] != TARGET)]
                 rows = np.zeros(len(free), bool)
-                rows[slots == slot] = memory["inliers"][k]
+                rows[own] = memory["inliers"][k]
                 if np.exp(weights).sum() > 0.5 and 2 * (rows & free).sum() > rows.sum():
-                    rivals.append(
-                        Rival(
-                            frozen(in_own_angles(self._state, memory["means"][k].copy())),
-                            frozen(rows & free),
-                        )
-                    )
+                    x = in_own_angles(self._state, memory["means"][k].copy())
+                    rivals.append(Rival(frozen(x), frozen((rows & free)[order])))
                     free = free & ~rows
         return tuple(rivals)
 
-    def _taken_turns(self) -> Turns:
-        only = Stage(self._result, 0)
-        return self._turns or Turns((only,), np.zeros(len(self._result.inliers), np.int64))
+    def _collected(self) -> tuple[list[Turn], Collected]:
+        turns, outcomes = joined(self._journal)
+        return turns, collect(turns, outcomes, self._state.plane[:0])
 
-    @np.errstate(all="ignore")  # wild rows are just far
-    def _distances_from(self, x: Floats) -> Floats:
-        stages, slots = self._taken_turns()
-        distances = np.empty(len(slots))
-        for result, slot in stages:
-            distances[slots == slot] = unpack(result.memory)["distances"]
-        if (skipped := np.isnan(distances)).all():
-            return distances
-        channels = self._state.channels
-        parts = [channels[reading.sensor.name].check(reading) for reading in self._readings]
-        z, H, std, *_ = stack(parts, x[None])
-        errors = np.where(np.isfinite(z[0]), (z[0] - H[0] @ x) / std, 0.0).clip(-FAR, FAR)
-        return np.where(skipped, np.nan, np.linalg.norm(np.nan_to_num(errors), axis=1))
+    def _findings(self) -> Records:
+        _, outcomes, last, _ = self._journal[-1]
+        several = last or len(self._journal) > 1
+        return self._collected()[1].findings if several else np.ndarray(1, FINDINGS, outcomes)
 
     def __repr__(self) -> str:
         x, inliers = np.array2string(self.x, precision=4), self.inliers

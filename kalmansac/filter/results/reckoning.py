@@ -6,7 +6,8 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Mask, frozen
 from kalmansac.filter.inertial.navigating import carry_on
-from kalmansac.filter.kernel.bounding import gaussian_bound, mixture_bound
+from kalmansac.filter.kernel.bounding import gaussian_bound
+from kalmansac.filter.results.collecting import bound_of
 from kalmansac.filter.results.estimate import Estimate, Rival
 from kalmansac.filter.state import State
 from kalmansac.filter.status import Status
@@ -19,7 +20,7 @@ class Reckoning(Estimate):
     __slots__ = ("_moments", "_motion")
 
     def __init__(self, state: State, motion: Motion, earlier: tuple[Estimate, ...] = ()) -> None:
-        self._state, self._motion, self._earlier = state, motion, earlier
+        self._state, self._motion, self._earlier, self._journal = state, motion, earlier, ()
         self._moments: tuple[Floats, Floats] | None = None
 
     def _found(self) -> tuple[Floats, Floats]:
@@ -41,9 +42,8 @@ class Reckoning(Estimate):
     def bound(self) -> float:
         """That of its P, or of the hypotheses at the last reading if that is larger."""
         assert self._state.summary
-        own = float(gaussian_bound(self.P[None, :2, :2])[0])
-        memory, x, plane = self._state.memory, self._state.summary.x.copy(), self._state.plane
-        return max(own, mixture_bound(np.empty(len(memory)), memory, x, self._lasting(), plane))
+        own = float(gaussian_bound(self.P, 0, 1))
+        return max(own, bound_of(self._state, self._state.summary.x))
 
     @property
     def status(self) -> Status:

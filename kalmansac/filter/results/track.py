@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -12,10 +12,20 @@ from numpy.typing import NDArray
 
 from kalmansac import plot
 from kalmansac._arrays import Floats, Ints, Mask
+from kalmansac.filter.cycle.advancing import Stretch
+from kalmansac.filter.cycle.outcomes import FINDINGS
 from kalmansac.filter.kernel.bounding import gaussian_bound
+from kalmansac.filter.results.collecting import (
+    collect,
+    final_distances,
+    joined,
+    row_order,
+    steps_of,
+)
 from kalmansac.filter.results.estimate import Estimate
-from kalmansac.filter.results.smoothing import smooth
+from kalmansac.filter.results.smoothing import smooth, smooth_with_samples
 from kalmansac.filter.state import horizontal
+from kalmansac.filter.status import STATUSES
 from kalmansac.motion import Motion
 
 if TYPE_CHECKING:
@@ -24,6 +34,7 @@ if TYPE_CHECKING:
 
 
 _FIELDS = attrgetter("t", "x", "P", "status", "resets", "inliers", "distances", "bound")
+_STATUSES = np.array(STATUSES, object)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,14 +53,30 @@ class Track:
     bound: Floats  #: (steps,), as in `Estimate.bound`
 
     _plane: tuple[int, ...] = ()
-    _estimates: Sequence[Estimate] = ()  # what `smooth` needs
+    _journal: Sequence[Stretch] = ()  # what `smooth` and `plot` need
+    _estimates: Sequence[Estimate] = ()  # and beside an IMU, these
 
     @classmethod
-    def gather(cls, motion: Motion, estimates: Iterable[Estimate]) -> Track:
-        """From a filter's successive estimates. Given as a list, they are kept for `smooth`."""
-        kept = list(map(_FIELDS, estimates))
+    def _of_turns(cls, motion: Motion, journal: Sequence[Stretch]) -> Track:
+        plane, pieces = horizontal(motion), []
+        for stretches in _whole_steps(journal):
+            turns, outcomes = joined(stretches)
+            found = collect(turns, outcomes, np.eye(len(motion.states))[plane])
+            findings, order = found.findings, row_order(turns, found.findings)
+            last = np.flatnonzero(findings["closes"])
+            t, status, resets = (findings[name][last] for name in ("t", "status", "resets"))
+            rows = found.inliers[order], final_distances(turns, found)[order]
+            arrays = t, found.x[last], found.P[last], _STATUSES[status], resets, *rows
+            steps = steps_of(findings).repeat(findings["rows"])
+            pieces.append(
+                cls(motion.states, *arrays, steps, found.bound[last], tuple(plane), stretches)
+            )
+        return cls._join(pieces) if pieces else cls._of_estimates(motion, [])
+
+    @classmethod
+    def _of_estimates(cls, motion: Motion, estimates: list[Estimate]) -> Track:
         t, x, P, status, resets, inliers, distances, bound = (
-            zip(*kept, strict=True) if kept else [()] * 8
+            zip(*map(_FIELDS, estimates), strict=True) if estimates else [()] * 8
         )
         n = len(motion.states)
         return cls(
@@ -64,17 +91,22 @@ class Track:
             np.repeat(np.arange(len(t)), [len(rows) for rows in inliers]),
             np.array(bound, dtype=float),
             tuple(horizontal(motion)),
-            estimates if isinstance(estimates, list) else (),
+            [stretch for estimate in estimates for stretch in estimate._journal],
+            estimates,
         )
 
     @classmethod
-    def join(cls, pieces: Sequence[Any]) -> Track:
+    def _join(cls, pieces: Sequence[Any]) -> Track:
         """Tracks of the same states, one after another."""
+        if len(pieces) == 1:
+            return pieces[0]
         names = [name for name, value in vars(pieces[0]).items() if isinstance(value, np.ndarray)]
-        arrays: Any = {name: np.concatenate([vars(p)[name] for p in pieces]) for name in names}
+        parts: Any = {name: np.concatenate([vars(p)[name] for p in pieces]) for name in names}
         firsts = np.cumsum([0, *map(len, pieces[:-1])])
-        arrays["steps"] += np.repeat(firsts, [len(piece.steps) for piece in pieces])
-        return replace(pieces[0], **arrays, _estimates=())
+        parts["steps"] += np.repeat(firsts, [len(piece.steps) for piece in pieces])
+        for name in "_journal", "_estimates":
+            parts[name] = [entry for piece in pieces for entry in vars(piece)[name]]
+        return replace(pieces[0], **parts)
 
     def smooth(self) -> Track:
         """The track given all of its readings, along the hypothesis that won in the end.
@@ -83,27 +115,25 @@ class Track:
         """
         if not len(self):
             return self
-        if not self._estimates:
+        if not (self._journal or self._estimates):
             raise ValueError("only a track from KalmanSAC.run can be smoothed")
-        x, P, status, resets, inliers, distances = smooth(self._estimates)
-        plane = list(self._plane)
-        return replace(
-            self,
-            x=x,
-            P=P,
-            status=status,
-            resets=resets,
-            inliers=np.concatenate([np.zeros(0, bool), *inliers]),
-            distances=np.concatenate([np.zeros(0), *distances]),
-            bound=gaussian_bound(P[:, plane][:, :, plane]) if plane else self.bound,
+        found = (
+            smooth_with_samples(self._estimates) if self._estimates else smooth(self._journal)[0]
         )
+        changes: Any = found._replace(status=_STATUSES[found.status])._asdict()
+        bound = gaussian_bound(found.P, *self._plane) if self._plane else self.bound
+        return replace(self, **changes, bound=bound)
+
+    def _bare(self) -> Track:
+        """Without what `smooth` and `plot` need, which is most of its memory."""
+        return replace(self, _journal=(), _estimates=())
 
     def _thinned(self, kept: Mask) -> Track:
         """With these steps alone. The rows of the others go to the next that is kept."""
         names = "t", "x", "P", "status", "resets", "bound"
         arrays: Any = {name: getattr(self, name)[kept] for name in names}
         steps: Ints = (np.cumsum(kept) - kept).clip(max=kept.sum() - 1)[self.steps]
-        return replace(self, **arrays, steps=steps, _estimates=())
+        return replace(self._bare(), **arrays, steps=steps)
 
     def __len__(self) -> int:
         return len(self.t)
@@ -122,7 +152,7 @@ class Track:
         import pandas as pd
 
         outliers = ~self.inliers & ~np.isnan(self.distances)
-        clock = next((r.clock for e in self._estimates for r in e.readings if r.clock), None)
+        clock = next((r.clock for turn in self._turns() for r in turn.step if r.clock), None)
         return pd.DataFrame(
             {
                 "time": clock(self.t) if clock else self.t,
@@ -143,12 +173,15 @@ class Track:
         if not len(self):
             raise ValueError("the track has no steps to plot")
         parts, first = [], 0
-        for estimate in self._estimates:
-            for reading in estimate.readings:
-                z = estimate._state.channels[reading.sensor.name].check(reading).z
+        for turn in self._turns():
+            for reading in turn.step:
+                z = turn.state.channels[reading.sensor.name].check(reading).z
                 rows, first = slice(first, first + len(z)), first + len(z)
                 parts.append((reading.sensor, rows, z, reading.context))
         return plot.draw(self, plot.marks_of(parts, len(self.inliers)), title, pyplot.figure)
+
+    def _turns(self) -> Iterator[Any]:
+        return (turn for stretch in self._journal for turn in stretch.turns)
 
     def _ellipse(self) -> dict[str, Floats]:
         if not self._plane:
@@ -159,3 +192,12 @@ class Track:
 
     def __repr__(self) -> str:
         return f"Track({len(self)} steps of {self.states}, {self.inliers.sum()} inliers)"
+
+
+def _whole_steps(journal: Sequence[Stretch]) -> Iterator[Sequence[Stretch]]:
+    """The stretches, with any that ends within a step joined to the next."""
+    first = 0
+    for end, stretch in enumerate(journal, 1):
+        if np.ndarray((), FINDINGS, stretch.outcomes[stretch.last :])["closes"]:
+            yield journal[first:end]
+            first = end

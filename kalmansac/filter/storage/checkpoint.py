@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kalmansac._arena import encode
 from kalmansac._arrays import Floats, frozen
 from kalmansac.filter.kernel import lasting
 from kalmansac.filter.kernel.ladder import RUNGS, STATED
@@ -22,6 +23,7 @@ from kalmansac.filter.state import (
     Summary,
     blank,
     horizontal,
+    last_values,
     settings,
 )
 from kalmansac.filter.status import Status
@@ -49,7 +51,7 @@ def contents(motion: Motion, state: State) -> archive.Contents:
     header |= {"steered": state.steered} if motion.timeout else {}
     arrays = {"control": state.control}
     arrays |= {name: memory[name] for name in _MEMORY}
-    arrays |= {f"latest{slot}": values for slot, values in enumerate(state.latest)}
+    arrays |= {f"latest{slot}": last_values(state, slot)[None] for slot in range(len(state.latest))}
     if state.lasting is not None:
         arrays |= {
             f"lasting_{name}": part for name, part in lasting.view(state.lasting)._asdict().items()
@@ -117,7 +119,7 @@ def _restore(header: dict[str, Any], arrays: dict[str, Any], motion: Motion) -> 
         memory=repack(memory, **{name: arrays[name] for name in _MEMORY}),
         status=Status(header["status"]),
         control=arrays["control"].astype(np.float64).reshape(-1),
-        latest=tuple(latest),
+        latest=[encode(values[0]) for values in latest],
         lasting=_restore_lasting(arrays, n, sensors) if "lasting_sizes" in arrays else None,
         sensors=tuple(header["sensors"]),
         unknown={name: float(std) for name, std in header["unknown"].items()},

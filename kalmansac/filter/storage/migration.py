@@ -9,7 +9,7 @@ import numpy as np
 from kalmansac.filter.kernel.memory import SENSOR
 from kalmansac.filter.kernel.mixture import COMPONENT, MODE, TARGET
 from kalmansac.filter.kernel.priors import Priors
-from kalmansac.filter.state import NOTHING, newcomer
+from kalmansac.filter.state import newcomer
 
 Saved = dict[str, Any]
 
@@ -41,7 +41,7 @@ def from_format_1(header: Saved, arrays: Saved) -> tuple[Saved, Saved]:
     nearness = tally["nearness_above"] + tally["nearness_below"] + Priors().width ** -0.5
     sensors["width"] = np.maximum(((outliers + 1) / nearness) ** 2, Priors().least_width)
 
-    arrays = arrays | {f"latest{slot}": NOTHING for slot in range(len(old))}
+    arrays = arrays | {f"latest{slot}": np.zeros((1, 0, 0)) for slot in range(len(old))}
     arrays |= {"components": components, "modes": modes, "sensors": sensors, "objects": count}
     arrays |= {"pending": np.zeros((count, n, n)), "levels": np.zeros((count, 0))}
     arrays["roles"] = np.zeros((len(old), n), np.int64)  # each sensor's next reading brings its own

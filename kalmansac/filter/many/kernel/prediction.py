@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kalmansac._arena import Arena, copy_row, take
+from kalmansac._arena import Arena, copy_all, take
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import kernel
 from kalmansac.filter.many.kernel.moments import advance, mix, square
@@ -40,9 +40,9 @@ def predict(
     for h in range(count):
         hypothesis, view = new.hypotheses[h], min(h, len(F) - 1)
         hypothesis.parent, hypothesis.group = h, -1
-        copy_row(old.sights, h, new.sights, h)
+        copy_all(old.sights[h], new.sights[h])
         if not dt:
-            copy_row(old.beliefs, h, new.beliefs, h)
+            copy_all(old.beliefs[h], new.beliefs[h])
             continue
         if view == h:
             square(noise[view], Q)
@@ -57,7 +57,7 @@ def predict(
             if old.hypotheses[h].modes == 2:
                 mix(calm, agile, share, belief)
             else:
-                copy_row(old.beliefs[h], 0, new.beliefs[h], mode)
+                copy_all(old.beliefs[h, 0], new.beliefs[h, mode])
             for j in range(n if hypothesis.reach and world.period else 0):
                 moves = 0.0
                 for column in columns:
@@ -66,7 +66,7 @@ def predict(
             level = world.level * (1 + agility * (priors.agility - 1))
             advance(belief, F[view], drift[view], Q, level, work)
         if hypothesis.modes == 1:
-            copy_row(new.beliefs[h], 0, new.beliefs[h], 1)
+            copy_all(new.beliefs[h, 0], new.beliefs[h, 1])
         # Until a sensor has given two scans, nothing says how far a scan's reach goes in a second.
         hypothesis.reach = 0.0 if world.period else hypothesis.reach
     return new

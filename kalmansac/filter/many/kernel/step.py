@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kalmansac._arena import Arena, copy_row, rewind, take
+from kalmansac._arena import Arena, copy_all, rewind, take
 from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import kernel, uncounted_entry
 from kalmansac.filter.kernel.association import believe, log_total
@@ -103,7 +103,7 @@ def _usable(
     rows = take_scan(arena, count, columns)
     for i, k in enumerate(places):
         if k >= 0:
-            copy_row(z, i, rows.z, k)
+            copy_all(z[i], rows.z[k])
             for a in range(len(columns)):
                 for b in range(len(columns)):
                     rows.R[k, a, b] = factor * R[min(i, len(R) - 1), a, b]

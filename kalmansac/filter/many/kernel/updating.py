@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arena import Arena, copy_row, take
+from kalmansac._arena import Arena, copy_all, take
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import inlined, kernel
 from kalmansac.filter.kernel.association import Marginals
@@ -143,11 +143,11 @@ def _condition(
 ) -> None:  # fmt: skip
     h, g, scan = child.parent, child.group, turn.scan
     new.hypotheses[place] = parents.hypotheses[h]
-    copy_row(parents.sights, h, new.sights, place)
+    copy_all(parents.sights[h], new.sights[place])
     hypothesis, sight = new.hypotheses[place], new.sights[place, turn.slot]
     hypothesis.weight, hypothesis.group = child.weight, g
     if g < 0:
-        copy_row(parents.beliefs, h, new.beliefs, place)
+        copy_all(parents.beliefs[h], new.beliefs[place])
         sight.hidden /= 1 - turn.chances[h]
         sight.plain *= (1 - sight.covered * turn.rates.detected) / (1 - turn.chances[h])
         sight.missed += sight.covered
@@ -160,7 +160,7 @@ def _condition(
         innovate(parents.beliefs[h, mode], scan.columns, scan.z[g], scan.R[g], factor, work)
         condition(parents.beliefs[h, mode], scan.columns, work, gains, new.beliefs[place, mode])
     if hypothesis.modes == 1:
-        copy_row(new.beliefs[place], 0, new.beliefs[place], 1)
+        copy_all(new.beliefs[place, 0], new.beliefs[place, 1])
 
 
 @inlined
@@ -223,7 +223,7 @@ def give_birth(
             belief[0, n, scan.columns[a]] = scan.z[g, a]
             for b in range(d):
                 belief[0, scan.columns[a], scan.columns[b]] = scan.R[g, a, b]
-        copy_row(belief, 0, belief, 1)
+        copy_all(belief[0], belief[1])
         own.end += 1
     ghosts.begin(priors, own, scan.z[g], std, scan.favour[g])
     if existence > priors.confirm and own.genuine > 0.5:

@@ -1,0 +1,220 @@
+"""From a step's messages to its turns. Sensors are independent given the state, so each has one.
+
+Most steps can be planned before the earlier ones are taken, which lets the loop run on by itself.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kalmansac._arena import encode
+from kalmansac._arrays import Floats, Ints, shaped
+from kalmansac._formulas import is_built_in
+from kalmansac.filter.acquisition import starting
+from kalmansac.filter.acquisition.locating import remember
+from kalmansac.filter.cycle.advancing import Stretch, advance
+from kalmansac.filter.cycle.answers import Turn
+from kalmansac.filter.cycle.tape import (
+    NO_MODEL,
+    PYTHON,
+    STILL,
+    encode_head,
+    encode_model,
+    encode_motion,
+    encode_move,
+)
+from kalmansac.filter.kernel.memory import unpack
+from kalmansac.filter.measurement.channels import NO_KEYS, Channel, check_size
+from kalmansac.filter.messages import elapsed, names_in_use
+from kalmansac.filter.state import NOTHING, State, enrol
+from kalmansac.motion.base import Compiled, Control, Motion, parts_of
+from kalmansac.sensors import Reading
+
+_MOST_FORMS, _LARGEST_FORM = 64, 2**17  # that a channel keeps; and the bytes of one
+
+
+class Dynamics:
+    """A motion as the tape has it."""
+
+    def __init__(self, motion: Motion) -> None:
+        self.motion, pieces = motion, list(map(_piece, parts_of(motion)))
+        self._before, self._after = encode_motion(motion, pieces)
+        # A linear motion in Python is asked once for each dt, and the loop need not stop for it.
+        self._kept = motion.linear and any(piece[0] == PYTHON for piece in pieces)
+        self._last: tuple[float, Floats | None, bytes] = 0.0, None, STILL
+
+    def encode(self, dt: float, control: Floats) -> bytes:
+        if not self._kept:
+            return self._before + control.tobytes() + self._after
+        if (last := self._last)[0] != dt or last[1] is not control:
+            move = self.motion._move(dt, control, np.zeros((1, len(self.motion.states))))
+            self._last = last = dt, control, encode_move(move)
+        return last[2]
+
+
+def _piece(part: Motion) -> tuple[int, int, int, int, Floats]:
+    n = len(part.states)
+    if isinstance(part, Compiled) and is_built_in(part.transition):
+        return part._formula.number, n, part.inputs, part._noises, part._settings
+    return PYTHON, n, part.inputs, n, NO_KEYS
+
+
+# The rows of one turn: its model and values for the tape, its channel, its readings, their rows as
+# (rows, d), and the `Part` that was checked, perhaps an earlier reading's. A NamedTuple is slower.
+_Scan = tuple[bytes, bytes, Any, Sequence[Any], Floats, Any]
+_NO_SCANS: list[_Scan] = [(NO_MODEL, NOTHING, None, (), np.zeros((0, 0)), None)]
+
+
+def plan(
+    state: State, dynamics: Dynamics, t: float, messages: tuple[Any, ...], turns: list[Turn],
+    journal: list[Stretch], move: bytes | None = None,
+) -> State:  # fmt: skip
+    """Add the step's turns, and give the state all that follows without taking them.
+
+    A new sensor or an unknown state needs the filter as it is, so then the earlier turns are taken.
+    `move` replaces the motion's own.
+    """
+    last, control, steered, backlog = state[5:9]
+    dt, linked, readings, keeps = elapsed(last, t), state.placed, messages, False
+    if move is None:
+        move = dynamics.encode(dt, control) if linked and dt else STILL
+    age = t - dt - steered
+    for message in messages:
+        if isinstance(message, Control):
+            control, steered = shaped("u", message.u, control.shape), t
+            keeps = not (readings := _without(readings, message))
+    if not readings:
+        scans = _NO_SCANS
+    elif len(readings) == 1 and (scan := _recall(state, readings)):
+        scans = [scan]
+    elif not (scans := _scans(state, readings)):
+        state = enrol_all(_catch_up(state, dynamics, turns, journal), dynamics.motion, readings)
+        scans = _scans(state, readings)
+    starts = False
+    for _, _, channel, _, z, part in scans if readings else ():
+        backlog = backlog if channel.linear else remember(backlog, t, z, part)
+        starts = starts or not channel.places.isdisjoint(state.unknown)
+    state = tuple.__new__(State, state[:5] + (t, control, steered, backlog) + state[9:])  # noqa: RUF005
+    if starts:
+        if move is not STILL:
+            head = encode_head(t, dt, age, linked, True, False)
+            turns.append(Turn(head, NO_MODEL, NOTHING, move, None, (), state))
+        state, scans, move = _start(_catch_up(state, dynamics, turns, journal), dynamics, scans)
+        dt = 0.0
+    order = None
+    if len(scans) > 1:
+        order = _order(readings, scans) if len(readings) > len(scans) else None
+        for model, values, channel, own, _, _ in scans[:-1]:
+            head = encode_head(t, dt, age, linked, keeps, False)
+            turns.append(Turn(head, model, values, move, channel, own, state))
+            dt, move, linked, keeps = 0.0, STILL, state.placed, True
+    model, values, channel, own, _, _ = scans[-1]
+    head = encode_head(t, dt, age, linked, keeps, True)
+    turn = head, model, values, move, channel, own, state, readings, order
+    turns.append(tuple.__new__(Turn, turn))
+    return state
+
+
+def _without(messages: tuple[Any, ...], control: Control) -> tuple[Any, ...]:
+    return () if len(messages) == 1 else tuple([m for m in messages if m is not control])
+
+
+def enrol_all(state: State, motion: Motion, readings: Sequence[Reading]) -> State:
+    """The state with a channel for each reading's sensor."""
+    channelled = {r.sensor.name for r in readings if not r.sensor.detects(r)}
+    for sensor in (reading.sensor for reading in readings):
+        if not _channel(state, sensor, detects := sensor.name not in channelled):
+            state = enrol(state, sensor, detects, motion, names_in_use(readings))
+    return state
+
+
+def _channel(state: State, sensor: Any, detects: bool) -> Channel | None:
+    channel = state.channels.get(sensor.name)
+    known = channel and (channel.given is sensor or channel.given == sensor)
+    return channel if channel and known and channel.detects == detects else None
+
+
+def _catch_up(state: State, dynamics: Dynamics, turns: list[Turn], journal: list[Stretch]) -> State:
+    state = advance(state, dynamics.motion, turns.copy(), journal)
+    turns.clear()
+    return state
+
+
+def _scans(state: State, readings: Sequence[Reading]) -> list[_Scan]:
+    """One for each sensor and shape of context; or none, if a sensor has no channel yet."""
+    groups: dict[Any, list[Reading]] = {}
+    channelled = {r.sensor.name for r in readings if not r.sensor.detects(r)}
+    for reading in readings:
+        if not (channel := _channel(state, reading.sensor, reading.sensor.name not in channelled)):
+            return []
+        shape = None if reading.context is None else reading.context.shape[1:]
+        groups.setdefault((channel, shape), []).append(reading)
+    scans = [
+        (len(own) == 1 and _recall(state, own)) or _encode(channel, own)
+        for (channel, _), own in groups.items()
+    ]
+    if len(scans) > 1:
+        check_size([scan[4] for scan in scans], state.plane.shape[1])
+    return scans
+
+
+def _form(reading: Reading) -> Any:
+    """All of a reading that is not its values, as a key; or None if that would seldom recur."""
+    _, _, z, std, R, ids, context, favour, _, _, _ = reading
+    if not std is R is favour is None:
+        return None
+    if context is ids is None:
+        return z.shape or 1
+    places = None if context is None else (context.shape, context.tobytes())
+    return z.shape, places, None if ids is None else str(ids.tolist())
+
+
+def _recall(state: State, readings: Sequence[Reading]) -> _Scan | None:
+    """For one reading. Most differ from an earlier one only in their values."""
+    sensor, z = readings[0][1:3]
+    channel = state.channels.get(sensor.name)
+    if channel and channel.given is sensor and (known := channel.forms.get(_form(readings[0]))):
+        model, shape, part = known
+        z = z if z.ndim == 2 else z.reshape(part.z.shape)
+        return model, shape + z.tobytes(), channel, readings, z, part
+    return None
+
+
+def _encode(channel: Channel, readings: list[Reading]) -> _Scan:
+    parts = [channel.check(reading) for reading in readings]
+    check_size([part.z for part in parts], channel.states)
+    part, (first, *others) = channel.join(parts), readings
+    model, values = encode_model(part, channel.identify(parts)), encode(part.z)
+    usual = channel.detects == first.sensor.detects(first) and not channel.sensor.relative
+    small = len(model) + len(values) < _LARGEST_FORM and len(part.z)
+    if usual and small and not others and (form := _form(first)):
+        if len(channel.forms) >= _MOST_FORMS:
+            channel.forms.clear()
+        channel.forms[form] = model, values[:16], part
+    return model, values, channel, readings, part.z, part
+
+
+@np.errstate(all="ignore")  # wild rows are skipped
+def _start(
+    state: State, dynamics: Dynamics, scans: list[_Scan]
+) -> tuple[State, list[_Scan], bytes]:
+    """As `starting.place`, with the move that says which hypothesis each new one comes from."""
+    count, parts = len(unpack(state.memory)["means"]), [p._replace(z=z) for *_, z, p in scans]
+    state, parts = starting.place(state, dynamics.motion, parts)
+    scans = [(s[0], encode(part.z), *s[2:]) for s, part in zip(scans, parts, strict=True)]
+    split = len(unpack(state.memory)["means"]) // count
+    return state, scans, encode_move(None, np.arange(count).repeat(split))
+
+
+def _order(readings: Sequence[Reading], scans: list[_Scan]) -> Ints:
+    """Where each row of the readings is among those of the turns."""
+    spans, first = dict[int, list[range]](), 0
+    for _, _, _, own, z, _ in scans:
+        for reading in own:
+            rows = reading.z.size // z.shape[1]
+            spans.setdefault(id(reading), []).append(range(first, first := first + rows))
+    return np.fromiter(itertools.chain(*(spans[id(r)].pop(0) for r in readings)), np.int64)
