@@ -170,6 +170,17 @@ def test_a_shift_is_ridden_out_and_one_that_lasts_is_followed(seed):
     assert misses(track, scene)[-1] == pytest.approx(20, abs=2)
 
 
+def test_a_fast_sensor_that_cannot_tell_does_not_delay_following_a_shift():
+    car, gps, wheels = Inertial("car"), sensors.Position(0.1), sensors.Speed(0.1)
+    kf, rng, times = ks.KalmanSAC(car), np.random.default_rng(0), np.arange(600) / 10
+    fixes = [gps.reading(t, rng.normal([t - 20 * (t >= 20), 0, 0], 0.03)) for t in times[::10]]
+    speeds = [wheels.reading(t, 1.0) for t in times]
+    track = kf.run([*(car.control(t, STILL) for t in times), *speeds, *fixes])
+    # The priors alone make a jump convincing after 32 s.
+    assert 28 < track.t[track.resets.argmax()] - 20 < 36 and track.resets[-1] == 1
+    assert track.x[-1, 0] == pytest.approx(times[-1] - 20, abs=0.5)
+
+
 @pytest.mark.parametrize(("vehicle", "path"), [(None, eight), ("car", road)])
 @pytest.mark.parametrize("seed", range(3))
 def test_it_recovers_when_the_imu_misleads(vehicle, path, seed):

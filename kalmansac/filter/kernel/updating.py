@@ -25,7 +25,8 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
     """List the children to keep, most important first.
 
     A minor one is kept only if it is its parent's best, or among the best of its kind: those that
-    take the same group, in the same way.
+    take the same group, in the same way. Other objects' are minor only beside their own total. Else
+    a light object would lose at each reading the changes of level that the leader's keeps.
     """
     arena, budget, count = scan.arena, scan.budget, children.size[0]
     components, changes, leader = (
@@ -34,16 +35,19 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
         parents.components[0].object,
     )
     kinds = take(arena, (count,), np.int64)
-    bests = take(arena, (parents.size[0] + 3 * (groups.size[0] + 1),), np.float64)
+    bests = take(arena, (parents.size[0] + 4 * (groups.size[0] + 1),), np.float64)
     for k in range(len(bests)):
         bests[k] = -np.inf
+    masses = zeros(arena, (2,), np.float64)  # of the leader's object, and of the others
     for c in range(count):
         child, change = components[c], changes[c]
-        way = 2 if child.object != leader or change.stuck == 1.0 else change.promising
-        kinds[c] = parents.size[0] + 3 * (child.group + 1) + way
+        way = 2 * (child.object != leader or change.stuck == 1.0) + change.promising
+        kinds[c] = parents.size[0] + 4 * (child.group + 1) + way
         if child.seen_by == TARGET and child.weight > -np.inf:
+            masses[int(child.object != leader)] += math.exp(child.weight)
             bests[change.parent] = max(bests[change.parent], child.weight)
             bests[kinds[c]] = max(bests[kinds[c]], child.weight)
+    minors = scan.minor + np.log(masses[0]), scan.minor + np.log(masses[1])
     keys, kept, light = take(arena, (count,), np.float64), 0, np.log(budget.peer)
     for c in range(count):
         weight, best, g = components[c].weight, bests[kinds[c]], components[c].group
@@ -54,7 +58,8 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
         # Channels have no ghosts to wait in, so the same goes for one that explains more of them.
         if g > 0 and weight == best and not scan.sensor.detects:
             least *= 3 if groups.records[g].rows > groups.records[0].rows + 1 else 1
-        if weight > least and (wanted or weight > min(scan.minor, best + light)):
+        minor = minors[int(components[c].object != leader)]
+        if weight > least and (wanted or weight > min(minor, best + light)):
             # The best of a kind comes sooner, as does one that is gaining.
             gain = max(weight - parents.components[changes[c].parent].weight, 0.0)
             lead = (weight == best) * (3 if g >= 0 and groups.records[g].variance else 1)

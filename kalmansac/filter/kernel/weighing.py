@@ -69,14 +69,15 @@ def weigh(scan: Scan, parents: Mixture, groups: Groups, hinted: bool) -> tuple[C
     )
     children.size[1], trusted = room, scan.sensor.trusted != 0
     space = take(arena, (ladders + 3, states + 1, states), np.float64)
-    births, best = take(arena, (count,), np.float64), take(arena, (count,), np.float64)
+    births, bests = take(arena, (count,), np.float64), take(arena, (2, count), np.float64)
     for g in range(count):
-        births[g] = best[g] = -np.inf
+        births[g] = bests[0, g] = bests[1, g] = -np.inf
     none, floor = math.exp(log_labelling(scan.ahead.outliers, 0.0)), -np.inf
     stale, staleness = _best_fit(scan, parents, groups)
     for p in range(last + (not trusted)):
         parent, ghost = parents.components[p], parents.components[p].seen_by != TARGET
-        sighted = parent.weight
+        # As in `select`, other objects are pruned apart from the leader's.
+        sighted, best = parent.weight, bests[int(parent.object != parents.components[0].object)]
         if ghost and (parent.seen_by != scan.slot or trusted):
             _bear(children, parents, scan.slot, p, -1, parent.weight)
             continue
