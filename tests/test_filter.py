@@ -204,7 +204,11 @@ def test_tune_recovers_the_noise_through_outliers(q, std):
 
 def test_importing_loads_no_heavy_library():
     heavy = "{'pandas', 'matplotlib', 'filterpy', 'dask'}"
-    program = f"import sys, kalmansac; assert not {heavy} & set(sys.modules)"
+    unused = "{'kalmansac.ransac.fitting', 'kalmansac.streaming'}"
+    program = (
+        f"import sys; from kalmansac import KalmanSAC; assert not {unused} & set(sys.modules);"
+        f"from kalmansac import *; assert not {heavy} & set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

@@ -1,44 +1,7 @@
 """Offline RANSAC: fit models to data that holds outliers. It knows nothing of filters."""
 
-from kalmansac.ransac.fitting import fit
-from kalmansac.ransac.many.fitting import Structures, fit_many
-from kalmansac.ransac.methods import METHODS, Method
-from kalmansac.ransac.models.axial import Cylinder, Line3D
-from kalmansac.ransac.models.custom import Model
-from kalmansac.ransac.models.fundamental import Fundamental
-from kalmansac.ransac.models.homography import Homography
-from kalmansac.ransac.models.linear import Line, Plane, Polynomial, Regression
-from kalmansac.ransac.models.pose import Pose
-from kalmansac.ransac.models.relative import RelativePose
-from kalmansac.ransac.models.round import Circle, Sphere
-from kalmansac.ransac.models.transforms import Affine, Rigid, Similarity
-from kalmansac.ransac.solving import Fit
-from kalmansac.ransac.stopping import textbook_deviation, textbook_trials, trials_needed
+import lazy_loader
 
-__all__ = [
-    "METHODS",
-    "Affine",
-    "Circle",
-    "Cylinder",
-    "Fit",
-    "Fundamental",
-    "Homography",
-    "Line",
-    "Line3D",
-    "Method",
-    "Model",
-    "Plane",
-    "Polynomial",
-    "Pose",
-    "Regression",
-    "RelativePose",
-    "Rigid",
-    "Similarity",
-    "Sphere",
-    "Structures",
-    "fit",
-    "fit_many",
-    "textbook_deviation",
-    "textbook_trials",
-    "trials_needed",
-]
+# The names are in __init__.pyi. Each is imported at its first use, so that a program starts sooner.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__.sort(key=str.isupper, reverse=True)  # constants first, as in the stub
