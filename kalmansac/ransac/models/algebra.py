@@ -9,7 +9,7 @@ import numpy as np
 from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints
 from kalmansac._jit import inlined, kernel
-from kalmansac._rotations import Vector, cross, dot, times
+from kalmansac._rotations import Vector, cross, dot, plus, times
 
 #: Rows that span less than this share of their own scatter determine nothing.
 FLAT = 1e-13
@@ -18,7 +18,7 @@ _SINGULAR = 1e-9  # a pivot, in a frame where points are about one apart
 
 @kernel
 def mix(a: Vector, p: float, b: Vector, q: float) -> Vector:
-    return p * a[0] + q * b[0], p * a[1] + q * b[1], p * a[2] + q * b[2]
+    return plus(times(a, p), b, q)
 
 
 @kernel

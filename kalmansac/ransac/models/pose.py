@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from kalmansac._arena import Arena, rewind, take, zeros
 from kalmansac._arrays import Floats, Ints, finite, shaped
 from kalmansac._jit import kernel, methods
-from kalmansac._rotations import Matrix, Vector, cross, dot, times, vector
+from kalmansac._rotations import Matrix, Vector, cross, dot, plus, times, vector
 from kalmansac.ransac.models.algebra import (
     FLAT,
     gram,
@@ -67,8 +67,8 @@ class _Resection(NamedTuple):
         a, b, c = rows[0], rows[1], rows[2]
         world = (point_at(self.columns, a), point_at(self.columns, b), point_at(self.columns, c))
         rays = (_ray(self, a), _ray(self, b), _ray(self, c))
-        near, far = mix(world[1], 1.0, world[0], -1.0), mix(world[2], 1.0, world[0], -1.0)
-        normal, base, across = cross(near, far), dot(far, far), mix(far, 1.0, near, -1.0)
+        near, far = plus(world[1], world[0], -1.0), plus(world[2], world[0], -1.0)
+        normal, base, across = cross(near, far), dot(far, far), plus(far, near, -1.0)
         if not dot(normal, normal) > FLAT * base * dot(near, near):
             return DEGENERATE
         opposite, beside = dot(across, across) / base, dot(near, near) / base
@@ -104,7 +104,7 @@ class _Resection(NamedTuple):
                 dot(vector(model, 4), landmark),
                 dot(vector(model, 8), landmark),
             )
-            seen = mix(turned, 1.0, shift, 1.0)
+            seen = plus(turned, shift, 1.0)
             for a in range(2):
                 pixel, line = dot(vector(self.K, 3 * a), seen) / seen[2], 2 * m + a
                 slope = mix(
@@ -131,7 +131,7 @@ class _Resection(NamedTuple):
         second_row = vector(self.K, 3)
         for i in range(len(errors)):
             point = (x[i], y[i], z[i])
-            seen = mix((dot(right, point), dot(down, point), dot(ahead, point)), 1.0, shift, 1.0)
+            seen = plus((dot(right, point), dot(down, point), dot(ahead, point)), shift, 1.0)
             across = dot(first_row, seen) - u[i] * seen[2]
             along = dot(second_row, seen) - v[i] * seen[2]
             error = (across * across + along * along) / (seen[2] * seen[2])
@@ -160,9 +160,9 @@ def _ray(problem: _Resection, i: int) -> Vector:
 def _grunert(cosines: Vector, opposite: float, beside: float, quartic: Floats) -> None:
     """With D = 1 + v^2 - 2 v cos b and u = N / M: 1 + u^2 - 2 u cos c = beside D, times M^2."""
     D, M = (1.0, -2 * cosines[1], 1.0), (2 * cosines[2], -2 * cosines[0], 0.0)
-    N = mix(D, opposite - beside, (1.0, 0.0, -1.0), 1.0)
+    N = plus((1.0, 0.0, -1.0), D, opposite - beside)
     squared = (M[0] ** 2, 2 * M[0] * M[1], M[1] ** 2)
-    first, second = mix(N, 1.0, M, -2 * cosines[2]), mix((1.0, 0.0, 0.0), 1.0, D, -beside)
+    first, second = plus(N, M, -2 * cosines[2]), plus((1.0, 0.0, 0.0), D, -beside)
     for j in range(3):
         for k in range(3):
             quartic[j + k] += N[j] * first[k] + squared[j] * second[k]
@@ -173,13 +173,13 @@ def _align(world: Matrix, seen: Matrix, model: Floats) -> None:
     """The rigid motion that takes one triangle onto its twin."""
     before, after = _axes(world), _axes(seen)
     for j in range(3):
-        row = mix(mix(before[0], after[0][j], before[1], after[1][j]), 1.0, before[2], after[2][j])
+        row = plus(mix(before[0], after[0][j], before[1], after[1][j]), before[2], after[2][j])
         model[4 * j], model[4 * j + 1], model[4 * j + 2] = row
         model[4 * j + 3] = seen[0][j] - dot(row, world[0])
 
 
 @kernel
 def _axes(corners: Matrix) -> Matrix:
-    along = unit(mix(corners[1], 1.0, corners[0], -1.0))
-    normal = unit(cross(along, mix(corners[2], 1.0, corners[0], -1.0)))
+    along = unit(plus(corners[1], corners[0], -1.0))
+    normal = unit(cross(along, plus(corners[2], corners[0], -1.0)))
     return along, cross(normal, along), normal
