@@ -30,7 +30,7 @@ from kalmansac.io.table import Table
 from kalmansac.motion import Clock, Combined, ConstantVelocity, Motion, RandomWalk
 from kalmansac.sensors import Pose, Position, Pseudorange, Range, RangeBearing, Sensor
 from kalmansac.setup.readings import messages_of
-from kalmansac.setup.rig import GNSS_STD, USUAL_STD, with_scales
+from kalmansac.setup.rig import GNSS_STD, USUAL_STD, make_sensor, with_scales
 
 Values = tuple[float, ...]  # one, or one for each axis
 
@@ -143,21 +143,20 @@ def make_source(
     kind: type[Sensor], log: Log, frame: Frame | None, settings: dict[str, Any], usual: Any = None
 ) -> Source:
     """A std that is given replaces the rows' own, which in turn need no estimate."""
-    settings = settings | ({"origin": frame} if kind in GNSS_STD else {})
     if "std" in settings:
-        return Source(kind(**settings), log.but(std=None), False)
-    if usual is not None:
-        return Source(kind(std=usual, **settings), log, False)  # type: ignore[call-arg]
-    if log.std is not None and np.isfinite(log.std).any():
-        typical = rounded(_typical_std(kind, log)).tolist()
-        if np.any(np.greater(settings.get("lasting", [0.0])[0], typical)):
+        log = log.but(std=None)
+    elif usual is None and log.std is not None and np.isfinite(log.std).any():
+        usual = rounded(_typical_std(kind, log)).tolist()
+        if np.any(np.greater(settings.get("lasting", [0.0])[0], usual)):
             raise log.table.error(
-                f"the lasting error exceeds the log's own accuracy of {typical}: give the std too"
+                f"the lasting error exceeds the log's own accuracy of {usual}: give the std too"
             )
-        return Source(kind(std=typical, **settings), log, False)  # type: ignore[call-arg]
+    if "std" in settings or usual is not None:
+        return Source(make_sensor(kind, settings, frame, usual), log, False)
+    settings = dict(settings)
     lasting, guessed = settings.pop("lasting", None), kind not in USUAL_STD
     std = guess_std(log, alike=kind is Position) if guessed else USUAL_STD[kind]
-    sensor = kind(std=std, **settings)  # type: ignore[call-arg]
+    sensor = make_sensor(kind, settings, frame, std)
     if not guessed:
         sensor = with_lasting(sensor, std, lasting or usual_lasting(sensor, log, std))
     return Source(sensor, log, guessed, lasting)

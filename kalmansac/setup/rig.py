@@ -99,16 +99,21 @@ class Rig:
 
     def _sensor(self, own: Input) -> Sensor:
         with at(own.name):
-            usual = {"name": own.name, "std": own.usual_std or _STD.get(own.kind)}
-            if own.kind in GNSS_STD:
-                if self.frame is None or len(self.frame) < 3:
-                    raise ValueError(
-                        "satellites need [frame] origin = [latitude, longitude, height]"
-                    )
-                usual["origin"] = self.frame
-            if usual["std"] is None and "std" not in own.settings:
-                raise ValueError("'std' is missing: give it, or let track --save-config write it")
-            return own.kind(**usual | own.settings)
+            settings = {"name": own.name} | own.settings
+            return make_sensor(own.kind, settings, self.frame, own.usual_std or _STD.get(own.kind))
+
+
+def make_sensor(
+    kind: type[Sensor], settings: dict[str, Any], frame: Frame | None, usual_std: Any
+) -> Sensor:
+    """For a file or a live run. A std among the `settings` replaces the usual one."""
+    if kind in GNSS_STD:
+        if frame is None or len(frame) < 3:
+            raise ValueError("satellites need [frame] origin = [latitude, longitude, height]")
+        settings = settings | {"origin": frame}
+    if usual_std is None and "std" not in settings:
+        raise ValueError("'std' is missing: give it, or let track --save-config write it")
+    return kind(**{"std": usual_std} | settings)
 
 
 def first_noises(model: Model, q: Any = None) -> dict[str, Any]:
