@@ -122,7 +122,7 @@ class Points(NamedTuple):
 
 def draw_many(
     tracks: Points, rows: Points, names: tuple[str, ...], title: str,
-    make: Callable[..., Any] | None = None, geographic: bool = False,
+    make: Callable[..., Any] | None, geographic: bool,
 ) -> Figure:  # fmt: skip
     """Each track in its colour: on the plane, and along its first axis over time."""
     from matplotlib import colormaps

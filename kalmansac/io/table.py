@@ -84,9 +84,9 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return self._header.has(name)
 
-    def column(self, name: str, units: Units | None = None) -> Column:
+    def column(self, name: str) -> Column:
         with self._blamed():
-            if (column := self._header.find(name, units)) is not None:
+            if (column := self._header.find(name)) is not None:
                 return column
         there = ", ".join(map(repr, self.cells.columns[:12])) + ", ..." * (self.cells.shape[1] > 12)
         wanted = self._dialect.columns.get(name, name)

@@ -63,7 +63,7 @@ def styles_for(names: list[str]) -> Styles:
     return ours | styles
 
 
-def panels(summary: pd.DataFrame, swept: list[str], curves: bool = True) -> list[Panel]:
+def panels(summary: pd.DataFrame, swept: list[str], curves: bool) -> list[Panel]:
     """A curve runs along a case's last swept number; each value of the others has its own panel.
 
     Without `curves`, every point has its own.

@@ -12,12 +12,12 @@ from kalmansac.ransac.task import Task
 _NEAREST = 256
 
 
-def neighbours(task: Task, count: int = _NEAREST) -> Ints:
+def neighbours(task: Task) -> Ints:
     """Each row's nearest others, by all of its values, nearest first."""
     from scipy.spatial import KDTree  # slow to import
 
     points = task.columns.T.clip(-1e6, 1e6)
-    ranks = range(2, max(min(count + 1, task.rows), 2) + 1)
+    ranks = range(2, max(min(_NEAREST + 1, task.rows), 2) + 1)
     return np.minimum(KDTree(points).query(points, list(ranks))[1], task.rows - 1)
 
 
