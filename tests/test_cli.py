@@ -1,5 +1,6 @@
 import gzip
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from kalmansac.cli import main
+from kalmansac.io.output import write_table
 
 NOISE = ["--std", "0.5", "--q", "0.05"]
 
@@ -125,6 +127,16 @@ def test_gzip_and_times_as_they_were_written():
     log = stamped("%Y-%m-%d %H:%M:%S")
     out = track(gzip.compress(log.to_csv(index=False).encode()), *NOISE, name="log.csv.gz")
     assert out.time.equals(log.time)
+
+
+@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_any_cell_is_read_back_as_it_was_written(name, separator):
+    notes = ['a "b"', "a,b", "a\tb", "a\rb", "a\nb", None]
+    table = pd.DataFrame({"a,\tb": notes, "v": [0.1 + 0.2, 0, np.nan, np.inf, -1 / 3, 1e-9]})
+    write_table(table, Path(name), Path(name))
+    found = pd.read_csv(name, sep=separator, dtype=str).fillna("")
+    assert found["a,\tb"].tolist() == [*notes[:-1], ""]
+    assert found.v.tolist() == ["0.3", "0", "", "inf", "-0.3333333333333", "1e-9"]
 
 
 def test_verdicts_keep_the_rows_and_their_text_stays_text():

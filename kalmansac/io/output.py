@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import gzip
-import math
-import re
+import io
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
 from kalmansac.io.cells import typed
 from kalmansac.io.formats import suffix_of
 
-_CHUNK, _FLOAT = 2048, "%.13g"  # rows; and micrometres anywhere on Earth
-_FORMULA, _NUMBER = re.compile(r"\s*[-+=@]"), re.compile(r"\s*[-+][\d.,]*([eE][-+]?\d+)?\s*")
+_CHUNK, _DIGITS = 8192, 13  # rows; and micrometres anywhere on Earth
+_FORMULA, _NUMBER = r"^\s*[-+=@]", r"^\s*[-+][\d.,]*([eE][-+]?\d+)?\s*$"
 _PARQUET, _JSON = (".parquet", ".pq"), (".json", ".jsonl", ".ndjson")
 _OTHERS = {".gpx", ".kml", ".kmz", ".geojson", ".xml", ".xls", ".xlsx", ".ods", ".nmea", ".zip"}
 _OTHERS |= {".bag", ".mcap", ".npy", ".npz", ".mat", ".h5", ".feather", ".pkl", ".png", ".html"}
@@ -75,29 +78,30 @@ def _write_text(frame: pd.DataFrame, suffix: str, first: bool, file: Any) -> Non
 
 
 def _write_delimited(frame: pd.DataFrame, separator: str, first: bool, file: Any) -> None:
-    """With one format for each line, which is four times as quick as pandas is with floats."""
     if first:
-        file.write(separator.join(_cells(pd.Series(frame.columns, dtype=str), separator)) + "\n")
-    columns = [column for _, column in frame.items()]
-    whole = [c.dtype.kind in "iuf" and c.notna().all() for c in columns]
-    forms = [
-        "%s" if not w else _FLOAT if c.dtype.kind == "f" else "%d"
-        for c, w in zip(columns, whole, strict=True)
-    ]
-    cells = [c.tolist() if w else _cells(c, separator) for c, w in zip(columns, whole, strict=True)]
-    file.writelines(map((separator.join(forms) + "\n").__mod__, zip(*cells, strict=True)))
+        _write_delimited(pd.DataFrame([frame.columns]), separator, False, file)
+    table = pa.table({str(k): _cells(column) for k, (_, column) in enumerate(frame.items())})
+    options = partial(csv.WriteOptions, include_header=False, delimiter=separator)
+    try:
+        csv.write_csv(table, lines := io.BytesIO(), options(quoting_style="none"))
+    except pa.ArrowInvalid:  # some cell needs quotes, which Arrow gives to all text or to none
+        csv.write_csv(table, lines := io.BytesIO(), options())
+    file.write(lines.getvalue().decode())
 
 
-def _cells(column: pd.Series, separator: str) -> list[str]:
-    """Blank if missing, quoted if need be, and never taken by a spreadsheet for a formula."""
+def _cells(column: pd.Series) -> Any:
+    """Numbers are rounded, and text is never taken by a spreadsheet for a formula."""
     if column.dtype.kind == "f":
-        return ["" if math.isnan(value) else _FLOAT % value for value in column.tolist()]
-    texts = column.astype(str).mask(column.isna(), "").to_numpy(object).tolist()
-    awkward = re.compile(rf'["\r\n{separator}]').search
-    if not (awkward("".join(texts)) or re.search(r"\0\s*[-+=@]", "\0" + "\0".join(texts))):
-        return texts
-    texts = ["'" + t if _FORMULA.match(t) and not _NUMBER.fullmatch(t) else t for t in texts]
-    return ['"' + t.replace('"', '""') + '"' if awkward(t) else t for t in texts]
+        values = column.to_numpy(float, na_value=np.nan)
+        with np.errstate(all="ignore"):
+            scale = 10 ** (_DIGITS - 1 - np.floor(np.log10(np.abs(values))))
+            rounded = np.round(values * scale) / scale
+        return pa.array(np.where(np.isfinite(rounded), rounded, values), from_pandas=True)
+    if column.dtype.kind in "iu":
+        return pa.array(column)
+    text = pa.array(column.astype("string[pyarrow]"))
+    formula, number = (pc.match_substring_regex(text, form) for form in (_FORMULA, _NUMBER))
+    return pc.if_else(pc.and_not(formula, number), pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
 def unused(name: str, taken: Any) -> str:
