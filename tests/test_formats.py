@@ -18,6 +18,7 @@ from test_cli import NOISE, drive, in_empty_folder, positions, stamped, track  #
 
 import kalmansac as ks
 from kalmansac.cli import main
+from kalmansac.io.formats import delimited
 
 PLACE = ["latitude", "longitude", "height"]
 
@@ -285,3 +286,12 @@ def test_unsorted_times_across_midnight(form, order):
 def test_a_last_line_that_was_cut_short_is_skipped_aloud(content, capsys):
     assert len(track(content, *NOISE)) == 1
     assert "cut short" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("odd", [" 7 , é ", "7,", "", ",", ",8", "# a,b", "time,x", "7", "7,8,9"])
+def test_plain_lines_are_read_as_the_general_reader_reads_them(odd, end, monkeypatch):
+    content = end.join(["A title", "", "time,x", "s,m", "1,2", odd, *["3,4"] * 5]).encode()
+    table = delimited.read(content, ["x"], {})
+    monkeypatch.setattr(delimited, "_read_plain", lambda *_: None)
+    pd.testing.assert_frame_equal(table, delimited.read(content, ["x"], {}))

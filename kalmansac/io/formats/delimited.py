@@ -9,8 +9,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from kalmansac.io.formats.sheet import Sheet
+from kalmansac.io.formats.sheet import Sheet, as_frame, check_size
 from kalmansac.io.names import Header, is_unit
 
 _SEPARATORS = ",;\t| "
@@ -28,6 +31,8 @@ def read(content: bytes, expected: Collection[str], renamed: Mapping[str, str]) 
     if above < len(head) and (joined := _with_units(names, _split(head[above], separator))):
         names, above = joined, above + 1
     sheet, width = Sheet("line", names), len(header)
+    if (table := _read_plain(content, above, separator, header)) is not None:
+        return table.set_axis(names, axis=1)
     for number, row, why in _rows(itertools.chain(head[above:], lines), separator, width, above):
         if not "".join(row).strip() or row == header or _is_comment(row, header):
             continue
@@ -42,6 +47,33 @@ def read(content: bytes, expected: Collection[str], renamed: Mapping[str, str]) 
     if (table := sheet.finish()).empty:
         raise ValueError("there are no rows below the header")
     return table
+
+
+def _read_plain(
+    content: bytes, above: int, separator: str, header: list[str]
+) -> pd.DataFrame | None:
+    """By Arrow, ten times as fast, if each line below the header is a whole row with no quotes.
+
+    Else None, since Arrow could not tell the lines of the rows that it kept.
+    """
+    if separator == " " or b'"' in content:
+        return None
+    keys = list(map(str, range(len(header))))
+    try:
+        columns = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=keys, skip_rows=above, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.large_string())),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    check_size(rows := len(columns[0]), len(header))
+    index = pd.RangeIndex(above + 1, above + 1 + rows, name="line")
+    table = as_frame(header, map(pc.utf8_trim_whitespace, columns), index)
+    first = table.iloc[:, 0]  # which shows a blank line, a comment or the header again
+    odd = first.isin(["", header[0].strip()]) | first.str.startswith("#")
+    return None if odd.any() or not rows else table
 
 
 def _rows(
