@@ -19,6 +19,7 @@ from test_cli import NOISE, drive, in_empty_folder, positions, stamped, track  #
 import kalmansac as ks
 from kalmansac.cli import main
 from kalmansac.io.formats import delimited
+from kalmansac.io.frames import Map
 
 PLACE = ["latitude", "longitude", "height"]
 
@@ -295,3 +296,12 @@ def test_plain_lines_are_read_as_the_general_reader_reads_them(odd, end, monkeyp
     table = delimited.read(content, ["x"], {})
     monkeypatch.setattr(delimited, "_read_plain", lambda *_: None)
     pd.testing.assert_frame_equal(table, delimited.read(content, ["x"], {}))
+
+
+@pytest.mark.parametrize("origin", [(0, 0), (48, 11), (-90, 170), (30, 179.99)])
+def test_a_map_gives_back_any_place_on_earth(origin):
+    rng = np.random.default_rng(0)
+    places = np.c_[rng.uniform(-80, 80, 100), rng.uniform(-180, 180, 100)]
+    x, y = Map(*origin).flatten(places).T
+    found = Map(*origin).describe({"x": x, "y": y})
+    np.testing.assert_allclose(np.c_[found["latitude"], found["longitude"]], places, atol=1e-9)

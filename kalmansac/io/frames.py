@@ -12,7 +12,8 @@ import pymap3d
 from kalmansac._arrays import Floats, Ints
 
 _DIAMETER = 12_742_000.0  # of the Earth, in metres
-_EXACT = 1e-7  # metres
+_EARTH = pymap3d.Ellipsoid.from_name("wgs84")
+_STRETCH = _EARTH.semimajor_axis / _EARTH.semiminor_axis
 _WAYS = {"x": "east", "y": "north", "z": "up"}
 _LOCAL_NAMES = {
     f"{std}{rate}{axis}": f"{std}{rate}{'_' * bool(rate)}{way}"
@@ -53,15 +54,15 @@ class Map(NamedTuple):
 
     def _lift(self, points: Floats) -> Floats:
         """Latitude and longitude: where the ray from the far pole to a point meets the ground."""
-        east, north = points[..., 0], points[..., 1]
-        along = _DIAMETER**2 / (_DIAMETER**2 + east**2 + north**2)  # exact for a sphere
-        for _ in range(5):
-            ray = (east * along, north * along, _DIAMETER * (along - 1))
-            latitude, longitude, height = pymap3d.enu2geodetic(*ray, *self, 0.0)
-            if not (np.abs(height) * np.hypot(east, north) > _DIAMETER * _EXACT).any():
-                break
-            along = along - height / _DIAMETER
-        return np.reshape([latitude, longitude], (2, *east.shape))
+        pole = pymap3d.enu2ecef(0.0, 0.0, -_DIAMETER, *self, 0.0)
+        ray = pymap3d.enu2uvw(points[..., 0], points[..., 1], _DIAMETER, *self)
+        # With the Earth's axis stretched, the ground is a sphere.
+        (x, y, z), (u, v, w) = ((a, b, c * _STRETCH) for a, b, c in (pole, ray))
+        length, ahead = u * u + v * v + w * w, -(x * u + y * v + z * w)
+        chord = ahead**2 + length * (_EARTH.semimajor_axis**2 - (x * x + y * y + z * z))
+        along = (ahead + np.sqrt(np.maximum(chord, 0.0))) / length
+        x, y, z = x + along * u, y + along * v, z + along * w
+        return np.degrees([np.arctan2(z * _STRETCH, np.hypot(x, y)), np.arctan2(y, x)])
 
 
 class Tangent(NamedTuple):
