@@ -12,7 +12,9 @@ import pytest
 from kalmansac.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+COMMAND = re.compile(r"^kalmansac ((?:track|track --many|fit \w+) examples.*)", re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
@@ -21,20 +23,40 @@ def beside_the_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page):
-    text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, names)
-    for command in re.findall(
-        r"^kalmansac ((?:track|track --many|fit \w+) examples.*)", text, re.MULTILINE
-    ):
-        assert main(shlex.split(command, comments=True)) == 0
-    for study in re.findall(r"```toml\n(title.*?)```", text, re.DOTALL):
-        Path("study.toml").write_text(study)
-        assert main(["simulate", "study.toml", "--quick"]) == 0
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / link).exists()
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_page(page, capsys):
+    """A `text` block is what the block before it prints."""
+    names = {"__name__": "__main__"}
+    for language, block in BLOCK.findall(page.read_text(encoding="utf-8")):
+        printed = capsys.readouterr().out
+        if language == "text":
+            assert printed == block
+        elif language == "python":
+            exec(block, names)
+        elif language == "toml" and block.startswith("title"):
+            Path("study.toml").write_text(block)
+            assert main(["simulate", "study.toml", "--quick"]) == 0
+        for command in COMMAND.findall(block):
+            assert main(shlex.split(command, comments=True)) == 0
+
+
+def anchors(page):
+    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
+def test_page_links(page):
+    text = page.read_text(encoding="utf-8")
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_the_api_reference_is_current():
