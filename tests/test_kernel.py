@@ -102,7 +102,9 @@ def test_the_outlier_density_is_normalised(arena, d, lead, variance, excess):
     def shell(r):
         seen = rows.Projection(r * np.eye(d, 1), None, np.full((d, 1), variance))
         area = [2, 2 * np.pi * abs(r), 4 * np.pi * r**2][d - 1] / 2
-        return area * np.exp(model.core + outliers.thinning(arena, model, seen, 1.0, np.array([d]))[0][0])
+        return area * np.exp(
+            model.core + outliers.thinning(arena, model, seen, 1.0, np.array([d]))[0][0]
+        )
 
     edge = np.sqrt(model.width**2 + model.scatter * variance)
     ends = [-np.inf, -2 * edge, -edge, 0, edge, 2 * edge, np.inf]

@@ -60,7 +60,7 @@ class _Receiver(Carried, Compiled):
         return np.vstack(self.frame).ravel()
 
     def identity(self, context: Floats) -> Floats:
-        return context[:, :3] // _CELL
+        return np.floor(context[:, :3] / _CELL)
 
     def _weighted(self, t: float, z: ArrayLike, cn0: ArrayLike | None, rest: Any) -> Reading:
         reading = Sensor.reading(self, t, z, **rest)

@@ -33,6 +33,7 @@ class _Resection(NamedTuple):
     asker: Asker
     formula: int
     solver: int
+    size: int  # of a sample
     settings: Floats
     periods: Floats
     near: Floats
@@ -41,6 +42,8 @@ class _Resection(NamedTuple):
     std: Floats
 
     def solve(self, rows: Ints, models: Floats) -> int:
+        if len(rows) < self.size:
+            return DEGENERATE
         arena, d, width = self.asker.arena, self.z.shape[1], self.context.shape[1]
         used, given, found = arena.used[0], take(arena, (len(rows), d + width), np.float64), 0
         for m, i in enumerate(rows):
@@ -168,7 +171,7 @@ def resect(
     arena, n, rows = Arena(words[1:], words[:1].view(np.int64)), len(near), len(z)
     rewind(arena, 0)
     asker, random = Asker(arena, addresses, 0), zeros(arena, (1,), np.uint64)
-    problem = _Resection(asker, formula, solver, settings, periods, near, z, context, std)
+    problem = _Resection(asker, formula, solver, size, settings, periods, near, z, context, std)
     models = take(arena, (2 + 2 * MOST_STARTS, n + 1), np.float64)
     errors, listed = take(arena, (rows,), np.float64), take(arena, (rows,), np.int64)
     solutions, refits = models[2 : 2 + MOST_STARTS], models[2 + MOST_STARTS :]

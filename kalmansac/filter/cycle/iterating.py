@@ -14,7 +14,7 @@ from kalmansac.filter.cycle.linearising import holds, linearise
 from kalmansac.filter.cycle.outcomes import Outcome
 from kalmansac.filter.cycle.tape import LINEAR, Model
 from kalmansac.filter.kernel.memory import Memory, open_memory
-from kalmansac.filter.kernel.rows import Batch, whiten
+from kalmansac.filter.kernel.rows import Batch, Update, whiten
 from kalmansac.filter.kernel.scan import Rows
 from kalmansac.filter.kernel.step import step
 from kalmansac.filter.measurement.asking import LOCATE, PREDICT, Asker, ask, pose
@@ -28,8 +28,8 @@ _REMOTE = 300.0
 @kernel
 def iterate(
     asker: Asker, block: Floats, old: Memory, model: Model, rows: Rows, seed: int, out: Outcome
-) -> tuple[Floats, Batch]:
-    """Fill `out`, and return the new memory with the rows as they were last linearised."""
+) -> tuple[Floats, Batch, Update]:
+    """Fill `out`, and return the new memory with the last linearisation and its update."""
     arena, move, found = asker.arena, out.move, out.findings[0]
     (count, n), linear = old.mixture.means.shape, model.formula == LINEAR
     points, hint = take(arena, (count + 1, n), np.float64), zeros(arena, (3, n), np.float64)
@@ -40,13 +40,13 @@ def iterate(
         rewind(arena, used)
         z, H = linearise(asker, model, rows.values, points[:views], PREDICT)
         batch = whiten(arena, z, H, rows.std)
-        start, end = step(
+        memory, taken = step(
             arena, block, move.F, move.drift, move.noise, batch, rows, hint[: 3 * hinted], seed,
             found, out.x, out.P, out.inliers,
         )  # fmt: skip
-        memory, passes = arena.words[start:end], passes + 1
+        passes += 1
         if linear:
-            return memory, batch
+            return memory, batch, taken
         new = open_memory(arena, memory)
         if passes < _PASSES and not holds(asker, model, rows.values, z, H, new.points):
             for p in range(len(new.points)):  # again, from where each likely hypothesis went
@@ -54,7 +54,7 @@ def iterate(
                     copy_all(new.points[p], points[p])
                     views = max(views, p + 1)
         elif hinted or not _look_elsewhere(asker, model, old, new, found, out.x, out.inliers, hint):
-            return memory, batch
+            return memory, batch, taken
         else:
             copy_all(hint[0], points[count])
             views, passes, hinted = count + 1, 0, True

@@ -58,7 +58,7 @@ def cycle(
         odds = lasting.recall(arena, table, old.priors[0], slot, model.keys)[0]
         previous = _read_values(earlier)[0]
         reading = Rows(slot, head.t, values, previous, model.std, model.favour, odds)
-        block, batch = iterate(
+        block, batch, taken = iterate(
             asker, memory, old, model, reading, seed, Outcome(findings, x, P, inliers, move)
         )
         new, lasts = open_memory(arena, block), out.used[0]
@@ -66,8 +66,8 @@ def cycle(
             more = (len(model.keys) + 1) * values.shape[1]
             errors = lasting.carry_over(arena, out, table, n, len(sensors), more)
             lasting.consider(
-                arena, errors, new, move.F, head.dt, head.t, batch, model.keys, model.lasting,
-                slot, inliers, P,
+                arena, errors, new, move.F, head.dt, head.t, batch, taken, model.keys,
+                model.lasting, slot, inliers, P,
             )  # fmt: skip
         _unwind(new, x, periods)
         table, remembers = out.words[lasts : out.used[0]], out.used[0]

@@ -17,9 +17,9 @@ from kalmansac._arrays import Floats, Ints, Mask, Records
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel.gaussian import absorb, propagate
 from kalmansac.filter.kernel.memory import Memory
-from kalmansac.filter.kernel.mixture import belief, record
+from kalmansac.filter.kernel.mixture import record
 from kalmansac.filter.kernel.modes import unexplained
-from kalmansac.filter.kernel.rows import Batch, Projection, project
+from kalmansac.filter.kernel.rows import Batch, Projection, Update
 
 MOST_SOURCES = 256  # beyond these, the longest unheard is forgotten
 _MOST = 1e16  # times the filter's own variance; more is rounding, from a vast prior or wild values
@@ -166,7 +166,7 @@ def recall(arena: Arena, block: Floats, priors: Any, slot: int, keys: Floats) ->
 @kernel
 def consider(
     arena: Arena, table: Table, after: Memory, F: Floats, dt: float, t: float, batch: Batch,
-    keys: Floats, stated: Floats, slot: int, inliers: Mask, P: Floats,
+    taken: Update, keys: Floats, stated: Floats, slot: int, inliers: Mask, P: Floats,
 ) -> None:  # fmt: skip
     """Bring the table through the step that gave the memory `after`, and add its part to P.
 
@@ -182,11 +182,19 @@ def consider(
         absorb(table.past, column)
     if dt and len(F):
         _transform(arena, table, F[0])
-    views, origin = len(batch.target), after.mixture.components[0].origin
     if batch.usable:
-        own = min(origin, views - 1) if origin >= 0 else views - 1
-        seen = project(arena, batch, own, 1.0, belief(after.mixture, 0))
-        _update(arena, table, after, seen, batch.jacobian[own], t, keys, stated, slot, inliers)
+        _update(
+            arena,
+            table,
+            after,
+            taken,
+            batch.jacobian[taken.linearisation],
+            t,
+            keys,
+            stated,
+            slot,
+            inliers,
+        )
     sound = True
     for i in range(len(P)):
         for j in range(i + 1):
@@ -228,11 +236,11 @@ def _transform(arena: Arena, table: Table, A: Floats) -> None:
 
 @kernel
 def _update(
-    arena: Arena, table: Table, memory: Memory, seen: Projection, jacobian: Floats, t: float,
+    arena: Arena, table: Table, memory: Memory, taken: Update, jacobian: Floats, t: float,
     keys: Floats, stated: Floats, slot: int, inliers: Mask,
 ) -> None:  # fmt: skip
     """With gains K, the error becomes (I - K H) times what it was, plus K times the sources."""
-    priors, history, root = memory.priors[0], table.histories[slot], memory.mixture.roots[0]
+    priors, history, (_, root, seen, weights) = memory.priors[0], table.histories[slot], taken
     n, (states, components, rows) = len(root), seen.slope.shape
     variance, keep = memory.mixture.modes[0, slot].variance, 1 - 1 / priors.noise_memory
     # Only a correlation that chance cannot explain counts.
@@ -262,10 +270,10 @@ def _update(
             if len(keys) and not math.isnan(memory.distances[i]):
                 c = _claim(table, slot, keys[i], a, t)
                 _remember(table.sources[c], history, inliers[i], seen.residual[a, i], seconds)
-            for j in range(n if inliers[i] else 0):
+            for j in range(n if weights[i] else 0):
                 gain[j] = 0.0
                 for k in range(min(j + 1, states)):
-                    gain[j] += root[j, k] * seen.slope[k, a, i] / variance
+                    gain[j] += root[j, k] * seen.slope[k, a, i] * weights[i]
                 for k in range(states):
                     A[j, k] -= gain[j] * jacobian[k, a, i]
                 pulls[shared, j] += size * gain[j]

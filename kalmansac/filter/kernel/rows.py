@@ -45,6 +45,15 @@ class Projection(NamedTuple):
     variance: Floats  # (components, rows), of the belief along each component
 
 
+class Update(NamedTuple):
+    """The leader's, before any merging. Row i's gain is root slope_i weight_i."""
+
+    linearisation: int  # its view
+    root: Floats
+    seen: Projection  # about the result
+    weights: Floats
+
+
 @wide
 def whiten(arena: Arena, z: Floats, H: Floats, std: Floats) -> Batch:
     """From z (views, rows, d), H (views, rows or 1, d, n) and std (rows or 1, d)."""

@@ -10,7 +10,7 @@ import numpy as np
 from kalmansac._arena import Arena, copy_all, take, zeros
 from kalmansac._arrays import Floats, Ints, Mask
 from kalmansac._jit import kernel, wide
-from kalmansac.filter.kernel.gaussian import distance, propagate, widen
+from kalmansac.filter.kernel.gaussian import clone, distance, propagate, widen
 from kalmansac.filter.kernel.health import note_reading, standing
 from kalmansac.filter.kernel.memory import DRIVES, SENSOR, Memory, carry_over, open_memory
 from kalmansac.filter.kernel.mixture import Mixture, append, belief, empty_like, normalise
@@ -19,7 +19,7 @@ from kalmansac.filter.kernel.objects import associate
 from kalmansac.filter.kernel.outliers import learn_outliers
 from kalmansac.filter.kernel.proposals import propose
 from kalmansac.filter.kernel.reduction import choose_leader, reduce, summarise
-from kalmansac.filter.kernel.rows import Batch, project, square_errors, view_of
+from kalmansac.filter.kernel.rows import Batch, Projection, Update, project, square_errors, view_of
 from kalmansac.filter.kernel.scan import Rows, Scan, meet
 from kalmansac.filter.kernel.updating import select, update
 from kalmansac.filter.kernel.weighing import weigh
@@ -29,15 +29,15 @@ from kalmansac.filter.kernel.weighing import weigh
 def step(
     arena: Arena, block: Floats, F: Floats, drift: Floats, noise: Floats, batch: Batch, rows: Rows,
     hint: Floats, seed: int, found: Any, x: Floats, P: Floats, inliers: Mask,
-) -> tuple[int, int]:  # fmt: skip
-    """From the last memory in `block`, fill the rest, and return where the new one is in the arena.
+) -> tuple[Floats, Update]:  # fmt: skip
+    """From the last memory in `block`, fill the last four arguments, and return the new memory.
 
     The motion is a `Transition`, and the `batch` is the `rows` made linear. `hint` is empty, or the
     mean, deviations and log prior of where a nonlinear sensor alone puts the target.
     """
     old, slot = open_memory(arena, block), rows.slot
     parents = predict(arena, old.mixture, F, drift, noise)
-    start, found.likelihood, found.jumped, found.cut_short = arena.used[0], 0.0, 0, 0
+    found.likelihood, found.jumped, found.cut_short = 0.0, 0, 0
     if batch.usable:
         _add_newborn(parents, hint, old.roles[slot], old.sensors[slot].misses)
         copy, budget = take(arena, (1,), SENSOR), old.budget[0]
@@ -49,12 +49,13 @@ def step(
             slot, batch, random, spending, take(arena, x.shape, np.float64),
             meet(arena, old, parents, copy[0], batch, rows),
         )  # fmt: skip
-        start, found.likelihood, jumped = correct(scan, block, old, parents, len(hint) > 0, rows.t)
-        found.jumped, found.cut_short = jumped, scan.spending[1]
+        start, taken = correct(scan, block, old, parents, len(hint) > 0, rows.t, found)
     else:
+        none, start = parents.roots[0][:0], arena.used[0]
+        taken = Update(0, none, Projection(none, parents.roots[:0], none), x[:0])
         _coast(carry_over(arena, block, parents.size[0], len(inliers), 0), parents)
-    end = arena.used[0]
-    new = open_memory(arena, arena.words[start:end])
+    memory = arena.words[start : arena.used[0]]
+    new = open_memory(arena, memory)
     found.certainty = summarise(arena, new.budget[0], new.mixture, new.ladders, x, P)
     copy_all(new.mixture.inliers[0], inliers)
     accepted = 0
@@ -66,7 +67,7 @@ def step(
         or unexplained(new.priors[0], new.mixture.modes[0, slot].variance) > 0.0
     )
     found.status = standing(new.sensors, new.roles, rows.t, batch.usable)
-    return start, end
+    return memory, taken
 
 
 @kernel
@@ -129,12 +130,9 @@ def _add_newborn(parents: Mixture, hint: Floats, roles: Ints, misses: int) -> No
 
 @kernel
 def correct(
-    scan: Scan, block: Floats, old: Memory, parents: Mixture, hinted: bool, t: float
-) -> tuple[int, float, bool]:
-    """Leave the new memory at the end of the arena.
-
-    Returns where it starts, the rows' log density, and whether the target is another object now.
-    """
+    scan: Scan, block: Floats, old: Memory, parents: Mixture, hinted: bool, t: float, found: Any
+) -> tuple[int, Update]:
+    """Leave the new memory at the end of the arena, and return where it starts."""
     arena, batch, count = scan.arena, scan.batch, parents.size[0]
     groups, surprised = propose(scan, parents, hinted)
     children, births = weigh(scan, parents, groups, hinted)
@@ -147,7 +145,14 @@ def correct(
     leader = choose_leader(arena, scan.budget, mixture.components, parents.components[0].object)
     g, parent = mixture.components[leader].group, children.changes[chosen[leader]].parent
     shares = groups.shares[g] if g >= 0 else zeros(arena, batch.dims.shape, np.float64)
-    seen = project(arena, batch, view_of(batch, parent), 1.0, belief(mixture, leader))
+    view, posterior = view_of(batch, parent), clone(arena, belief(mixture, leader))
+    seen, weights = (
+        project(arena, batch, view, 1.0, posterior),
+        take(arena, shares.shape, np.float64),
+    )
+    group = groups.records[max(g, 0)]
+    variance = group.variance if group.variance else parents.modes[parent, scan.slot].variance
+    _scale(shares, group.information / variance if g >= 0 else 0.0, weights)
     errors = take(arena, shares.shape, np.float64)
     square_errors(seen, 1.0, 0.0, errors)
     if not scan.sensor.trusted:
@@ -175,7 +180,15 @@ def correct(
         new.shift[j] = new.mixture.means[0, j] - parents.means[0, j] if jumped else new.shift[j]
         for p in range(count):
             new.points[p, j] = points[p, j]
-    return start, total + divisors[g] + _baseline(scan, shares), jumped
+    found.likelihood = total + divisors[g] + _baseline(scan, shares)
+    found.jumped, found.cut_short = jumped, scan.spending[1]
+    return start, Update(view, posterior.root, seen, weights)
+
+
+@wide
+def _scale(values: Floats, factor: float, scaled: Floats) -> None:
+    for i in range(len(values)):
+        scaled[i] = factor * values[i]
 
 
 @wide
