@@ -121,9 +121,8 @@ class Formula:
 
         return addressed(answer, _SIGNATURE, function)
 
-    @property
-    def address(self) -> int:
-        """Of its `Callback`; or 0 if compiling is turned off."""
+    def load(self) -> int:
+        """The address of its `Callback`; or 0 if compiling is turned off."""
         return self._compiled.address if self._compiled else 0
 
     def answer(self, block: Floats) -> None:

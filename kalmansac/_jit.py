@@ -68,6 +68,7 @@ def _digest(module: str) -> str:
     own = _PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
     # The offline entries are given their parts, which they do not import.
     found = set((_PACKAGE / "ransac").rglob("*.py")) if ".ransac." in module else {own}
+    found.add(_PACKAGE / "_linking.py")
     while more := {other for path in found for other in _source(path)[1]} - found:
         found |= more
     return hashlib.sha256(b"".join(_source(path)[0] for path in sorted(found))).hexdigest()[:12]

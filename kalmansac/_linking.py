@@ -8,15 +8,17 @@ override private parts of Numba, so `_jit` imports them only beside a version th
 from __future__ import annotations
 
 import gc
+import hashlib
 import zlib
 from typing import Any
 
 from llvmlite import binding as llvm
 from numba.core import typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, DefaultPassBuilder
+from numba.core.compiler import Compiler, DefaultPassBuilder, Flags
+from numba.core.funcdesc import default_mangler
 
-from kalmansac._lowering import LoweringPass
+from kalmansac._lowering import MODELS, LoweringPass
 
 # For closures, `with`, array expressions and the like, which uncounted code does not have.
 _IDLE_PASSES = {
@@ -85,8 +87,33 @@ class _Entry(_Library):
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = True
         options.loop_interleaving = options.loop_unrolling = False
+        passes, first = (
+            llvm.create_pass_builder(self._codegen._tm, options),
+            llvm.ModulePassManager(),
+        )
+        first.add_sroa_pass()  # these two cheaply leave a third of the code for the rest
+        first.add_instruction_combine_pass()
+        first.run(self._final_module, passes)
         passes = llvm.create_pass_builder(self._codegen._tm, options)
         passes.getModulePassManager().run(self._final_module, passes)
+
+
+class _Flags(Flags):
+    """Numba compares these at every call that it types, by reading each of their many options."""
+
+    def __eq__(self, other: Any) -> bool:
+        return self._values == other._values if type(other) is _Flags else super().__eq__(other)
+
+    def __hash__(self) -> int:
+        return _ANY_FLAGS
+
+
+_ANY_FLAGS = hash(Flags())  # which is of the options' names alone
+
+
+def _mangle(name: str, kinds: Any, **rest: Any) -> str:
+    """Numba's own names spell out every field of every record, in thousands of letters."""
+    return default_mangler(name, (), **rest) + hashlib.sha256(str(kinds).encode()).hexdigest()[:16]
 
 
 class KernelCompiler(Compiler):
@@ -95,6 +122,8 @@ class KernelCompiler(Compiler):
 
     def compile_extra(self, function: Any) -> Any:
         state = self.state
+        state.flags = _Flags(state.flags)
+        state.targetctx = state.targetctx.subtarget(data_model_manager=MODELS, mangler=_mangle)
         state.library = library = self.library(state.targetctx.codegen(), function.__qualname__)
         library.lean = not state.flags.nrt and ".filter." in function.__module__
         library.vectorises = self.wide or not library.lean

@@ -1,4 +1,4 @@
-"""LLVM's code for what a step does most: an array's elements, its loops, and its arena.
+"""LLVM's code for what a step does most: indexing, looping, passing tuples and using its arena.
 
 Numba's own serves every case, and so takes three times the instructions, all of which must then be
 parsed and optimised away. Like `_linking`, this uses private parts of Numba.
@@ -12,10 +12,12 @@ from llvmlite import ir as llvm
 from numba import types
 from numba.core import cgutils, ir
 from numba.core.compiler_machinery import register_pass
+from numba.core.datamodel import DataModelManager, default_manager, models
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
 from numba.extending import lower_builtin, type_callable
 
+_LARGE = 20  # blocks of a kernel that gains nothing by being optimised again inside its caller
 _WORD = llvm.IntType(64)
 _SIZE, _ITEM, _DATA, _SHAPE, _STRIDES = range(2, 7)  # the fields of an array, after its owners
 
@@ -37,8 +39,51 @@ def _array(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -
     return array
 
 
+def _is_ours(kind: Any) -> bool:
+    return type(kind) is types.NamedTuple and ".filter." in kind.instance_class.__module__
+
+
+def _load(builder: Any, address: Any) -> Any:
+    """A named tuple that remembers where it lies, so that it need not be stored again."""
+    value = builder.load(address)
+    value.address = address
+    return value
+
+
+class _ByAddress(models.TupleModel):
+    """The filter's named tuples hold dozens of arrays, which Numba would pass word by word."""
+
+    def get_argument_type(self) -> Any:
+        return self.get_value_type().as_pointer()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return getattr(value, "address", None) or cgutils.alloca_once_value(builder, value)
+
+    def from_argument(self, builder: Any, address: Any) -> Any:
+        if isinstance(address, llvm.Argument):
+            address.add_attribute("noalias")
+        return _load(builder, address)
+
+
+_models = DataModelManager()
+_models.register(
+    types.NamedTuple,
+    lambda manager, kind: (_ByAddress if _is_ours(kind) else models.TupleModel)(manager, kind),
+)
+MODELS = _models.chain(default_manager)
+
+
 class _Lowering(Lower):
     """For uncounted code."""
+
+    def init(self) -> None:
+        super().init()
+        self._addresses: dict[str, Any] = {}  # of the named tuples that are assigned once
+
+    def post_lower(self) -> None:
+        super().post_lower()
+        if len(self.blocks) > _LARGE and not self.flags.forceinline:
+            self.function.attributes.add("noinline")
 
     def _locate(self, array: Any, index: Any) -> tuple[Any, list[Any]] | None:
         """For whole numbers in a contiguous array: the address, and the shape that is left."""
@@ -80,6 +125,11 @@ class _Lowering(Lower):
         self.context.pack_value(self.builder, kind, self._cast_var(value, kind), found[0])
 
     def lower_expr(self, result: Any, expr: Any) -> Any:
+        if expr.op == "getattr" and (address := self._addresses.get(expr.value.name)):
+            fields = self.typeof(expr.value.name).fields
+            if expr.attr in fields:
+                field = cgutils.gep_inbounds(self.builder, address, 0, fields.index(expr.attr))
+                return _load(self.builder, field) if _is_ours(result) else self.builder.load(field)
         if expr.op == "getattr" and expr.attr == "shape":
             array, place = expr.value, [_SHAPE]
         elif expr.op == "call" and getattr(self.typeof(expr.func.name), "typing_key", 0) is len:
@@ -90,8 +140,21 @@ class _Lowering(Lower):
             return super().lower_expr(result, expr)
         return self.builder.extract_value(self.loadvar(array.name), place)
 
+    def _has_address(self, name: str) -> bool:
+        return _is_ours(self.typeof(name)) and len(self.func_ir._definitions[name]) == 1
+
+    def loadvar(self, name: str) -> Any:
+        address = self._addresses.get(name)
+        if address:
+            return _load(self.builder, address)
+        assert not self._has_address(name), f"{name} is used above its assignment"
+        return super().loadvar(name)
+
     def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
-        if name in self._singly_assigned_vars:
+        if self._has_address(name):
+            address = getattr(value, "address", None)
+            self._addresses[name] = address or cgutils.alloca_once_value(self.builder, value)
+        elif name in self._singly_assigned_vars:
             super().storevar(value, name, argidx)
         else:  # the old value needs no release
             self.builder.store(value, self.getvar(name))

@@ -12,6 +12,7 @@ from kalmansac.motion import Control
 from kalmansac.sensors import Reading, Sensor
 
 Message = Reading | Control
+KINDS = Reading, Control
 LONGEST_STEP = 1e30
 _time = attrgetter("t")
 
@@ -33,8 +34,7 @@ def common_time(messages: Sequence[Message]) -> float:
     if not messages:
         raise TypeError("step needs a reading or a control; forecast(t) only predicts")
     for message in messages:
-        if not isinstance(message, (Reading, Control)):
-            _check_kind(type(message))
+        _check_kind(type(message))
         if message.t != messages[0].t:
             raise ValueError(f"one step has one time, got {messages[0].t} and {message.t}")
     return message.t
@@ -57,7 +57,7 @@ def names_in_use(readings: Sequence[Reading]) -> set[str]:
 
 
 def _check_kind(kind: type) -> None:
-    if not issubclass(kind, (Reading, Control)):
+    if not issubclass(kind, KINDS):
         raise TypeError(
             f"expected sensor.reading(t, z) or motion.control(t, u), not {kind.__name__}"
         )

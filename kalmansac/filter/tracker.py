@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +29,7 @@ from kalmansac.filter.cycle.planning import Dynamics, plan
 from kalmansac.filter.inertial import navigating
 from kalmansac.filter.kernel import lasting
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.messages import Message, batches, common_time
+from kalmansac.filter.messages import KINDS, Message, batches, common_time
 from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.results.reckoning import Reckoning
 from kalmansac.filter.results.track import Track
@@ -116,7 +117,8 @@ class KalmanSAC:
         The messages are readings and controls of one time, no earlier than the last step's.
         A call that raises changes nothing.
         """
-        estimate = self._step(common_time(messages), messages)
+        only: Any = messages[0] if len(messages) == 1 else None
+        estimate = self._step(only.t if type(only) in KINDS else common_time(messages), messages)
         self._state = estimate._state
         return estimate
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from kalmansac._formulas import FORMULAS
 from kalmansac.filter.many.tracker import MultiTracker
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Inertial, RandomWalk
@@ -26,10 +27,13 @@ def warm(*, many: bool) -> None:
         MultiTracker(RandomWalk(2, 1.0)).step(Position(1.0).reading(0.0, [0, 0]))
         warmed.add(many)
         return
-    # Starting from ranges runs the offline search as well as the step.
+    for formula in filter(None, FORMULAS):
+        formula.load()
+    # Starting from ranges runs the search for their place as well as the step.
     anchors = np.array([[0.0, 0.0], [6.0, 0.0], [0.0, 8.0], [6.0, 8.0]])
     log = [Range(0.1).reading(t, [5, 5, 5, 9], anchors=anchors) for t in (0.0, 1.0)]
-    KalmanSAC(RandomWalk(2, 1.0)).run(log)
+    (kf := KalmanSAC(RandomWalk(2, 1.0))).run(log).smooth()
+    _ = kf.forecast(2.0).bound
     kf, still = KalmanSAC(imu := Inertial()), [0.0, 0.0, 9.8, 0.0, 0.0, 0.0]
     kf.step(imu.control(0.0, still), Position(1.0, offset=[1, 0, 0]).reading(0.0, [0, 0, 0]))
     kf.step(imu.control([0.1, 0.2], [still] * 2))

@@ -86,7 +86,8 @@ def plan(
     for message in messages:
         if isinstance(message, Control):
             control, steered = shaped("u", message.u, control.shape), t
-            keeps = not (readings := _without(readings, message))
+            readings = tuple([m for m in readings if m is not message]) if messages[1:] else ()
+            keeps = not readings
     if not readings:
         scans = _NO_SCANS
     elif len(readings) == 1 and (scan := _recall(state, readings)):
@@ -117,10 +118,6 @@ def plan(
     turn = head, model, values, move, channel, own, state, readings, order
     turns.append(tuple.__new__(Turn, turn))
     return state
-
-
-def _without(messages: tuple[Any, ...], control: Control) -> tuple[Any, ...]:
-    return () if len(messages) == 1 else tuple([m for m in messages if m is not control])
 
 
 def enrol_all(state: State, motion: Motion, readings: Sequence[Reading]) -> State:

@@ -47,7 +47,7 @@ class Workspace:
             query = unpack_query(block := self.words[first + start : first + end])
             subject, turn, piece, number = query["notes"].tolist()
             if formula := FORMULAS[number]:
-                self.addresses[number] = formula.address
+                self.addresses[number] = formula.load()
                 formula.answer(block)
             else:
                 with np.errstate(all="ignore"):  # wild rows are skipped, and overflows reported
