@@ -33,6 +33,7 @@ _IDLE_PASSES = {
     untyped_passes.LiteralUnroll,
     untyped_passes.LiteralPropagationSubPipelinePass,
     typed_passes.InlineOverloads,
+    typed_passes.IRLegalization,
     typed_passes.NopythonRewrites,
 }
 
@@ -84,7 +85,7 @@ class _Entry(_Library):
             super()._optimize_final_module()
             return
         # Without unrolling, for which a step's loops are too short, or pruning of references.
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_vectorization = True
         options.loop_interleaving = options.loop_unrolling = False
         passes, first = (
@@ -128,13 +129,12 @@ class KernelCompiler(Compiler):
         library.lean = not state.flags.nrt and ".filter." in function.__module__
         library.vectorises = self.wide or not library.lean
         library.enable_object_caching()
-        collecting = gc.isenabled()
-        gc.disable()  # collections would take a seventh of the time, and free little
+        usual = gc.get_threshold()
+        gc.set_threshold(usual[0] and 100_000, 2**30)  # the usual would take a seventh of the time
         try:
             return super().compile_extra(function)
         finally:
-            if collecting:
-                gc.enable()
+            gc.set_threshold(*usual)
 
     def define_pipelines(self) -> list[Any]:
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)

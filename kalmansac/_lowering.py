@@ -17,7 +17,7 @@ from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
 from numba.extending import lower_builtin, type_callable
 
-_LARGE = 20  # blocks of a kernel that gains nothing by being optimised again inside its caller
+_LARGE = 12  # blocks of a kernel that gains nothing by being optimised again inside its caller
 _WORD = llvm.IntType(64)
 _SIZE, _ITEM, _DATA, _SHAPE, _STRIDES = range(2, 7)  # the fields of an array, after its owners
 
@@ -160,8 +160,6 @@ class _Lowering(Lower):
             self.builder.store(value, self.getvar(name))
 
     def lower_inst(self, statement: Any) -> None:
-        if isinstance(statement, ir.Del):
-            return
         super().lower_inst(statement)
         if isinstance(statement, ir.Jump | ir.Branch) and not self.library.vectorises:
             following = (self.blocks[label] for label in statement.get_targets())

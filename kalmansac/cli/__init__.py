@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -34,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler.setFormatter(logging.Formatter("kalmansac: %(message)s"))
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    atexit.register(gc.freeze)  # Python's last collection would take up to a second
     try:
         with on_compile(lambda subject: _say(f"compiling {subject}; later runs will load it")):
             args.run(args)
