@@ -12,7 +12,6 @@ from kalmansac.motion import Control
 from kalmansac.sensors import Reading, Sensor
 
 Message = Reading | Control
-KINDS = Reading, Control
 LONGEST_STEP = 1e30
 _time = attrgetter("t")
 
@@ -21,7 +20,8 @@ def batches(messages: Iterable[Message]) -> list[tuple[Message, ...]]:
     """The messages in order of time, those of one time together."""
     kinds = set(map(type, ordered := list(messages)))
     for kind in kinds:
-        _check_kind(kind)
+        if not issubclass(kind, (Reading, Control)):
+            raise _refusal(kind)
     ordered.sort(key=_time)
     if Control in kinds and any(type(m) is Control and m.times is not None for m in ordered):
         ends = np.array([m.t for m in ordered if isinstance(m, Reading)])  # readings cut blocks
@@ -34,7 +34,8 @@ def common_time(messages: Sequence[Message]) -> float:
     if not messages:
         raise TypeError("step needs a reading or a control; forecast(t) only predicts")
     for message in messages:
-        _check_kind(type(message))
+        if not isinstance(message, (Reading, Control)):
+            raise _refusal(type(message))
         if message.t != messages[0].t:
             raise ValueError(f"one step has one time, got {messages[0].t} and {message.t}")
     return message.t
@@ -56,8 +57,5 @@ def names_in_use(readings: Sequence[Reading]) -> set[str]:
     return set(sensors)
 
 
-def _check_kind(kind: type) -> None:
-    if not issubclass(kind, KINDS):
-        raise TypeError(
-            f"expected sensor.reading(t, z) or motion.control(t, u), not {kind.__name__}"
-        )
+def _refusal(kind: type) -> TypeError:
+    return TypeError(f"expected sensor.reading(t, z) or motion.control(t, u), not {kind.__name__}")

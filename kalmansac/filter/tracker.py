@@ -6,7 +6,6 @@ import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,10 +28,11 @@ from kalmansac.filter.cycle.planning import Dynamics, plan
 from kalmansac.filter.inertial import navigating
 from kalmansac.filter.kernel import lasting
 from kalmansac.filter.kernel.memory import unpack
-from kalmansac.filter.messages import KINDS, Message, batches, common_time
+from kalmansac.filter.messages import Message, batches, common_time
 from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.results.reckoning import Reckoning
 from kalmansac.filter.results.track import Track
+from kalmansac.filter.shortcut import usual_step
 from kalmansac.filter.state import State, blank, horizontal, restart, settings
 from kalmansac.filter.status import Status
 from kalmansac.filter.storage import archive, checkpoint
@@ -117,8 +117,8 @@ class KalmanSAC:
         The messages are readings and controls of one time, no earlier than the last step's.
         A call that raises changes nothing.
         """
-        only: Any = messages[0] if len(messages) == 1 else None
-        estimate = self._step(only.t if type(only) in KINDS else common_time(messages), messages)
+        estimate = usual_step(self._state, self._dynamics, messages) if len(messages) == 1 else None
+        estimate = estimate or self._step(common_time(messages), messages)
         self._state = estimate._state
         return estimate
 

@@ -39,6 +39,18 @@ class Control:
         return [Control(float(self.times[s][-1]), self.u[s], self.times[s]) for s in spans]
 
 
+_set_t, _set_u, _set_times = (vars(Control)[name].__set__ for name in ("t", "u", "times"))
+
+
+def new_control(t: float, u: Floats) -> Control:
+    """In half the time of a frozen dataclass's own constructor."""
+    control = object.__new__(Control)
+    _set_t(control, t)
+    _set_u(control, u)
+    _set_times(control, None)
+    return control
+
+
 class Transition(NamedTuple):
     """x -> F x + drift + noise w, where w is standard normal.
 
@@ -116,11 +128,12 @@ class Motion(ABC):
         """A message that sets the control input from time `t` on. Before the first it is zero."""
         if not self.inputs:
             raise ValueError(f"this {type(self).__name__} takes no control")
-        values = shaped("u", floats("u", u), (self.inputs,))
+        if (values := floats("u", u)).shape != (self.inputs,):
+            values = shaped("u", values, (self.inputs,))
         if not math.hypot(*values.tolist()) <= _LARGEST_CONTROL:  # it would hold, and overflow all
             finite("u", values)
             raise ValueError(f"u must be at most {_LARGEST_CONTROL:g} in size, got {values}")
-        return Control(timestamp("t", t), frozen(values))
+        return new_control(timestamp("t", t), frozen(values))
 
     def __add__(self, other: Motion) -> Combined:
         if not isinstance(other, Motion):

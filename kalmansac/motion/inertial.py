@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from kalmansac._arrays import Floats, Mask, finite, frozen, timestamp
 from kalmansac.motion import strapdown
-from kalmansac.motion.base import Control, Motion, Transition, density
+from kalmansac.motion.base import Control, Motion, Transition, density, new_control
 from kalmansac.motion.strapdown import ERRORS, FORCE_BIAS
 
 ATTITUDE = ("roll", "pitch", "heading")
@@ -105,7 +105,7 @@ class Inertial(Motion):
         if type(u) is np.ndarray and u.shape == (6,) and u.dtype is _FLOAT:
             timely = isinstance(t, float) and abs(t) < 1e300
             if timely and math.hypot(*u.tolist()) < vars(self)["_sound"]:
-                return Control(float(t), frozen(u.copy()))
+                return new_control(float(t), frozen(u.copy()))
         values, times = finite("u", u), None if np.ndim(t) == 0 else finite("t", t)
         shape = (6,) if times is None else (times.size, 6)
         if values.shape != shape or not values.size:

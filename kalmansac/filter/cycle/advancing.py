@@ -22,7 +22,7 @@ from kalmansac.filter.state import State
 from kalmansac.filter.status import STATUSES
 from kalmansac.motion import Motion
 
-_join = bytearray().join
+join = bytearray().join
 
 
 class Stretch(NamedTuple):
@@ -42,7 +42,7 @@ def advance(state: State, motion: Motion, turns: list[Turn], journal: list[Stret
         for turn in turns:
             code += turn[:4]
         arguments = (
-            _join(code), used, memory, NO_KEYS if table is None else table,
+            join(code), used, memory, NO_KEYS if table is None else table,
             NO_KEYS if periods is None else periods, state.seed, STATUSES.index(status), resets,
         )  # fmt: skip
         found = work.call(cycle, arguments, (answer, (motion, turns)))
@@ -79,7 +79,7 @@ def innovations(turns: Sequence[Turn], x: Floats, slopes: bool = False) -> tuple
     for turn in turns:
         code += turn[1:3]
     work = workspace()
-    arguments = _join(code), np.array(x, float, order="C"), errors, jacobians
+    arguments = join(code), np.array(x, float, order="C"), errors, jacobians
     work.call(innovate, arguments, (answer, (None, turns)))
     idle.append(work)
     return errors, jacobians

@@ -82,7 +82,7 @@ def plan(
     dt, linked, readings, keeps = elapsed(last, t), state.placed, messages, False
     if move is None:
         move = dynamics.encode(dt, control) if linked and dt else STILL
-    age = t - dt - steered
+    age = (t if last is None else last) - steered
     for message in messages:
         if isinstance(message, Control):
             control, steered = shaped("u", message.u, control.shape), t
@@ -90,7 +90,7 @@ def plan(
             keeps = not readings
     if not readings:
         scans = _NO_SCANS
-    elif len(readings) == 1 and (scan := _recall(state, readings)):
+    elif len(readings) == 1 and (scan := recall(state, readings)):
         scans = [scan]
     elif not (scans := _scans(state, readings)):
         state = enrol_all(_catch_up(state, dynamics, turns, journal), dynamics.motion, readings)
@@ -151,7 +151,7 @@ def _scans(state: State, readings: Sequence[Reading]) -> list[_Scan]:
         shape = None if reading.context is None else reading.context.shape[1:]
         groups.setdefault((channel, shape), []).append(reading)
     scans = [
-        (len(own) == 1 and _recall(state, own)) or _encode(channel, own)
+        (len(own) == 1 and recall(state, own)) or _encode(channel, own)
         for (channel, _), own in groups.items()
     ]
     if len(scans) > 1:
@@ -170,7 +170,7 @@ def _form(reading: Reading) -> Any:
     return z.shape, places, None if ids is None else str(ids.tolist())
 
 
-def _recall(state: State, readings: Sequence[Reading]) -> _Scan | None:
+def recall(state: State, readings: Sequence[Reading]) -> _Scan | None:
     """For one reading. Most differ from an earlier one only in their values."""
     sensor, z = readings[0][1:3]
     channel = state.channels.get(sensor.name)

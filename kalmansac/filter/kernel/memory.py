@@ -12,7 +12,7 @@ import numpy as np
 
 from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints, Records
-from kalmansac._jit import kernel
+from kalmansac._jit import inlined, kernel
 from kalmansac.filter.kernel.ladder import RUNGS
 from kalmansac.filter.kernel.mixture import COMPONENT, MODE, Mixture, record, take_mixture
 from kalmansac.filter.kernel.priors import BUDGET, PRIORS
@@ -67,7 +67,7 @@ class Memory(NamedTuple):
     mixture: Mixture  # the leader comes first
 
 
-@kernel
+@inlined
 def take_memory(
     arena: Arena, count: int, n: int, ladders: int, sensors: int, rows: int, points: int
 ) -> Memory:

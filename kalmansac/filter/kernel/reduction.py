@@ -21,6 +21,9 @@ def choose_leader(arena: Arena, budget: Any, components: Records, reported: int)
 
     That object changes only for a convincing one, since consumers pay for every reset.
     """
+    first = components[0]
+    if first.seen_by == TARGET and first.object == reported and first.weight > math.log(0.5):
+        return 0
     shares, leader, most = take(arena, components.shape, np.float64), 0, -1.0
     for k in range(len(components)):
         shares[k] = math.exp(components[k].weight) if components[k].seen_by == TARGET else 0.0
