@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from kalmansac._arrays import Floats
+from kalmansac._arrays import Floats, floats, shaped
 from kalmansac._jit import inlined, kernel
 
 TURN = 2 * math.pi
@@ -44,22 +45,45 @@ def log(value: float) -> float:
     return power * math.log(2) + 2 * s * series
 
 
-def check_precision(name: str, value: Any) -> None:
-    """Single precision rounds away the steps of `differentiate`, whose slopes would be zero."""
-    if (dtype := np.asarray(value).dtype).char in "ef":
-        raise ValueError(
-            f"{name} is {dtype}, which is too coarse to differentiate numerically: "
-            "compute it in float64, or give its jacobian"
-        )
+def evaluate(
+    name: str, function: Callable[[Floats], Any], points: Floats, shape: tuple[int, ...],
+    precise: bool = False,
+) -> Floats:  # fmt: skip
+    """A user's function at each point, which it may change. Its values must have this shape."""
+    values = np.empty((len(points), *shape))
+    usual = None  # the shape in which it gave its last
+    for k, point in enumerate(points):
+        value = function(point)
+        if type(value) is not np.ndarray or value.shape != usual:
+            # Single precision rounds away the steps of `differentiate`, whose slopes would be zero.
+            array = floats(name, value)
+            if precise and (dtype := np.asarray(value).dtype).char in "ef":
+                raise ValueError(
+                    f"{name} is {dtype}, which is too coarse to differentiate numerically: "
+                    "compute it in float64, or give its jacobian"
+                )
+            value, usual = shaped(name, array, shape), array.shape
+        values[k] = value if value.shape == shape else value.reshape(shape)
+    return values
 
 
-def differentiate(function: Callable[[Floats], Floats], x: Floats, periods: Any = None) -> Floats:
-    """The Jacobian by central differences, with x along its last axis."""
-    slopes = []
-    for j, value in enumerate(x.tolist()):
-        # A step in proportion to x would be metres long in map coordinates.
-        step, high, low = max(1e-9 * abs(value), 1e-5), x.copy(), x.copy()
-        high[j], low[j] = value + step, value - step
-        change = function(high) - function(low)
-        slopes.append((change if periods is None else wrap(change, periods)) / (high[j] - low[j]))
-    return (stacked := np.array(slopes)).transpose(*range(1, stacked.ndim), 0)
+def differentiate(
+    name: str, function: Callable[[Floats], Any], x: Floats, shape: tuple[int, ...], periods: Any
+) -> tuple[Floats, Floats]:
+    """As `evaluate` at each row of x; and the Jacobians there, by central differences."""
+    views, n = x.shape
+    # A step in proportion to x would be metres long in map coordinates.
+    steps = np.maximum(1e-9 * np.abs(x), 1e-5)
+    points = x[:, None] + _directions(n) * steps[:, None]
+    widths = (points[:, :n] - points[:, n:-1]).diagonal(axis1=1, axis2=2)
+    values = evaluate(name, function, points.reshape(-1, n), shape, precise=True)
+    values = values.reshape(views, 2 * n + 1, *shape)
+    changes = values[:, :n] - values[:, n:-1]
+    changes = changes if periods is None else wrap(changes, periods)
+    slopes = changes.reshape(views, n, -1) / widths[:, :, None]
+    return values[:, -1], slopes.mT.reshape(views, *shape, n)
+
+
+@functools.cache
+def _directions(n: int) -> Floats:
+    return np.vstack([np.eye(n), -np.eye(n), np.zeros(n)])

@@ -24,7 +24,7 @@ def warm(*, many: bool) -> None:
     if many in warmed:
         return
     if many:
-        MultiTracker(RandomWalk(2, 1.0)).step(Position(1.0).reading(0.0, [0, 0]))
+        MultiTracker(RandomWalk(2, 1.0)).step(Position(1.0).reading(0.0, [0, 0], R=1.0))
         warmed.add(many)
         return
     for formula in filter(None, FORMULAS):
@@ -35,6 +35,6 @@ def warm(*, many: bool) -> None:
     (kf := KalmanSAC(RandomWalk(2, 1.0))).run(log).smooth()
     _ = kf.forecast(2.0).bound
     kf, still = KalmanSAC(imu := Inertial()), [0.0, 0.0, 9.8, 0.0, 0.0, 0.0]
-    kf.step(imu.control(0.0, still), Position(1.0, offset=[1, 0, 0]).reading(0.0, [0, 0, 0]))
+    kf.step(imu.control(0.0, still), Position(1.0, offset=[1, 0, 0]).reading(0.0, [0, 0, 0], R=1.0))
     kf.step(imu.control([0.1, 0.2], [still] * 2))
     warmed.add(many)

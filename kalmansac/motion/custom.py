@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, covariance_root, finite, nested, shaped
-from kalmansac._calculus import MOST_TURNS, check_precision, differentiate, turns, wrap
+from kalmansac._arrays import Floats, covariance_root, finite, nested
+from kalmansac._calculus import MOST_TURNS, differentiate, evaluate, turns, wrap
 from kalmansac.motion.base import Motion, Transition, state_names
 
 
@@ -44,26 +44,26 @@ class Nonlinear(Motion):
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         n, rest = len(self.states), (dt, u.copy()) if self.inputs else (dt,)
 
-        def f(x: Floats) -> Floats:
-            moved = finite("f(x)", value := self.f(x.copy(), *rest))
-            if self.jacobian is None:
-                check_precision("f(x)", value)
-            return shaped("f(x)", moved, (n,))
+        def f(x: Floats) -> ArrayLike:
+            return self.f(x, *rest)
 
-        def jacobian(x: Floats) -> Floats:
-            if self.jacobian is None:
-                return differentiate(f, x, turns(self.states, self.angles))
-            return shaped(
-                "jacobian(x)", finite("jacobian(x)", self.jacobian(x.copy(), *rest)), (n, n)
-            )
-
+        about, periods = (
+            np.array(about, float),
+            turns(self.states, self.angles) if self.angles else None,
+        )
+        if (jacobian := self.jacobian) is None:
+            moved, F = differentiate("f(x)", f, about, (n,), periods)
+        else:
+            moved = evaluate("f(x)", f, about.copy(), (n,))
+            F = evaluate("jacobian(x)", lambda x: jacobian(x, *rest), about.copy(), (n, n))
+        finite("f(x)", moved)
+        finite("jacobian(x)" if jacobian else "the slope of f(x)", F)
         if callable(self.Q):
             root = covariance_root("Q(dt)", self.Q(dt), n)
         else:
             root = vars(self)["_root"] * math.sqrt(dt)
-        moved, F = np.array([f(x) for x in about]), np.array([jacobian(x) for x in about])
-        moved = wrap(moved, MOST_TURNS * turns(self.states, self.angles))
-        return Transition.through(about, moved, F, np.tile(root, (len(about), 1, 1)))
+        moved = moved if periods is None else wrap(moved, MOST_TURNS * periods)
+        return Transition.through(about, moved, F.copy(), root[None].repeat(len(about), 0))
 
     def scaled(self, factor: float) -> Self:
         Q: Any = self.Q

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, floats, frozen, shaped
-from kalmansac._calculus import check_precision, differentiate, turns
+from kalmansac._arrays import Floats, floats, frozen
+from kalmansac._calculus import differentiate, evaluate, turns
 from kalmansac.motion import Motion
 from kalmansac.sensors.base import Names, Reading, Sensor
 
@@ -72,23 +72,22 @@ class Nonlinear(Sensor):
         return self._width
 
     def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        h, periods = partial(self._call, "h", context, ()), self.periods if self.angles else None
         if self.jacobian is None:
-            slopes = [differentiate(h, state, periods) for state in x]
-        else:
-            slopes = [self._call("jacobian", context, (len(names),), state) for state in x]
-        return self.expect(x, context, names), np.array(slopes)
+            periods = self.periods if self.angles else None
+            return differentiate("h(x)", _bound(self.h, context), x, self._shape(context), periods)
+        shape = *self._shape(context), len(names)
+        slopes = evaluate("jacobian(x)", _bound(self.jacobian, context), x.copy(), shape)
+        return self.expect(x, context, names), slopes
 
     def expect(self, x: Floats, context: Any, names: Names) -> Floats:
-        return np.array([self._call("h", context, (), state) for state in x])
+        return evaluate("h(x)", _bound(self.h, context), x.copy(), self._shape(context))
 
-    def _call(self, function: str, context: Any, more: tuple[int, ...], state: Floats) -> Floats:
-        rest, rows = ((), 1) if context is None else ((context,), len(context))
-        name, value = f"{function}(x)", getattr(self, function)(state.copy(), *rest)
-        array = floats(name, value)
-        if self.jacobian is None:
-            check_precision(name, value)
-        return shaped(name, array, (rows, self._width, *more))
+    def _shape(self, context: Any) -> tuple[int, int]:
+        return 1 if context is None else len(context), self._width
 
     def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
         return [near]
+
+
+def _bound(function: Callable[..., ArrayLike], context: Any) -> Callable[[Floats], ArrayLike]:
+    return function if context is None else lambda x: function(x, context)

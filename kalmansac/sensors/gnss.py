@@ -70,13 +70,14 @@ class _Receiver(Carried, Compiled):
             raise ValueError("give one of cn0, std and R")
         strength = per_row("cn0", cn0, reading.z.size, (1,))
         # A signal of unknown strength counts as a weak one.
-        strength = np.clip(np.where(strength > 0, strength, 30.0), 0, 60)
-        std = np.asarray(self.std) * 2 ** ((_STRONG - strength) / _DOUBLING)
-        favour, heard = _FAVOUR * strength[:, 0], np.isfinite(reading.z).ravel()
-        if heard.any():
-            wariness = min(_WARINESS * strength[heard].var(), _MOST_WARINESS)
-            favour -= favour[heard].mean() + (wariness if self.reads_long else 0.0)
-        return reading._replace(std=frozen(std), favour=frozen(favour))
+        strength = np.minimum(np.where(strength > 0, strength, 30.0), 60.0)
+        std = np.asarray(self.std) * np.exp2((_STRONG - strength) / _DOUBLING)
+        usual, heard = 0.0, strength[np.isfinite(reading.z).ravel(), 0]
+        if len(heard):
+            heard -= (usual := heard.sum() / len(heard))
+            wariness = min(_WARINESS * heard.dot(heard) / len(heard), _MOST_WARINESS)
+            usual += wariness / _FAVOUR * self.reads_long
+        return reading._replace(std=frozen(std), favour=frozen(_FAVOUR * (strength[:, 0] - usual)))
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,9 @@ class Pseudorange(_Receiver):
         """
         reading = self._weighted(t, z, cn0, rest)
         rows = reading.z.size
-        labels = [systems] * rows if isinstance(systems, str) else systems
-        codes = per_row("systems", [_code(f"clock_{label}") for label in labels], rows, (1,))
+        labels = [systems] if (one := isinstance(systems, str)) else systems
+        numbers = [_code(f"clock_{label}") for label in labels] * (rows if one else 1)
+        codes = per_row("systems", numbers, rows, (1,))
         return with_context(reading, per_row("satellites", satellites, rows, (3,)), codes)
 
     @property

@@ -32,8 +32,9 @@ def cycle(
 
     The code starts with each sensor's last values. The loop works in the first half of `words`,
     writes its outcomes to the second, and raises MemoryError if either is too small. It stops early
-    after a jump. It returns why, the turns taken, the status and resets, and where the outcomes
-    start; and from there, where the last one starts, its move, its table, its memory and its end.
+    after a jump, if there are angles. It returns why, the turns taken, the status and resets, and
+    where the outcomes start; and from there, where the last one starts, its move, its table, its
+    memory and its end.
     """
     half, cursors = len(words) // 2, words[:3].view(np.int64)
     cursors[0] = cursors[1] = cursors[2] = 0
@@ -83,7 +84,7 @@ def cycle(
         found.parents, found.table, found.memory = len(move.parents), len(table), len(memory)
         if found.usable:
             used[k], latest[slot] = 1, place
-        why, k = JUMPED if found.jumped else FINISHED, k + 1
+        why, k = JUMPED if found.jumped and len(periods) else FINISHED, k + 1
         for j in range(n):
             why = why if math.isfinite(x[j]) and math.isfinite(P[j, j]) else OVERFLOWED
     return why, k, status, resets, half, start, moves, lasts, remembers, out.used[0]

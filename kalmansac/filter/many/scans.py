@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, Ints
-from kalmansac.filter.measurement.channels import broadcast_std, covariances
+from kalmansac.filter.measurement.noise import broadcast_std, covariances
 from kalmansac.motion import Motion
 from kalmansac.sensors import Box, Position, Radar, Reading, Sensor
 

@@ -23,10 +23,11 @@ from kalmansac.filter.kernel.memory import (
     SHIFTS,
 )
 from kalmansac.filter.measurement.mounting import Mount
+from kalmansac.filter.measurement.noise import broadcast_std, factorise
 from kalmansac.motion import Motion, inertial
 from kalmansac.motion.strapdown import TURNS, retract
 from kalmansac.sensors import Position, Reading, Sensor
-from kalmansac.sensors.base import LEAST_STD, Compiled, Names
+from kalmansac.sensors.base import Compiled, Names
 
 MOST_ROWS, _MOST_VALUES = 200_000, 10_000_000  # in a step; the values are its Jacobian's
 _IMPARTIAL, NO_KEYS = np.zeros(1), np.zeros(0)
@@ -117,7 +118,7 @@ class Channel:
         if not len(z):
             return Part(self, z, reading.context, _IMPARTIAL, np.ones((1, d)), None)
         if reading.R is not None:
-            std, decorrelate = _factorise(reading.R, z)
+            std, decorrelate = factorise(reading.R, z)
             return Part(
                 self, z, reading.context, favour, self._white(std), decorrelate, reading.ids
             )
@@ -269,58 +270,3 @@ def check_size(values: list[Floats], states: int) -> None:
         raise ValueError(
             f"a step has {rows:,} rows, and the limit is {most:,}{why * (most < MOST_ROWS)}"
         )
-
-
-def broadcast_std(std: Floats, z: Floats, d: int) -> Floats:
-    rows = len(z) if std.ndim == 2 or (d == 1 and std.size != 1) else 1
-    try:
-        full = np.broadcast_to(std[:, None] if d == 1 and std.ndim == 1 else std, (rows, d))
-    except ValueError:
-        raise ValueError(
-            f"std has shape {std.shape}, expected one that broadcasts to {(len(z), d)}"
-        ) from None
-    if (np.isnan(full) & np.isfinite(z)).any():
-        raise ValueError("std is NaN for a value that is not missing")
-    return np.array(full, order="C")
-
-
-def covariances(R: Floats, z: Floats) -> Floats:
-    """One for each row, checked."""
-    _factorise(R, z)
-    return np.array(_for_each_row(R, z), order="C")
-
-
-def _for_each_row(R: Floats, z: Floats) -> Floats:
-    rows, d = z.shape
-    if d == 1 and R.shape in ((), (1,), (rows,), (rows, 1)):
-        R = R.reshape(-1, 1, 1)
-    elif R.ndim == 0:
-        R = np.diag(np.full(d, R))
-    if R.shape not in ((d, d), (1, d, d), (rows, d, d)):
-        raise ValueError(f"R has shape {R.shape}, expected {(d, d)} or {(rows, d, d)}")
-    return np.broadcast_to(R, (rows, d, d))
-
-
-@np.errstate(all="ignore")  # wild rows are skipped
-def _factorise(R: Floats, z: Floats) -> tuple[Floats, Floats | None]:
-    """Each row's deviations, and the matrix that first makes its components independent."""
-    R, d = _for_each_row(R, z), z.shape[1]
-    variances = R.diagonal(axis1=1, axis2=2)
-    known = np.isfinite(z) & ~(variances >= 1e300)
-    if not (variances[known] >= LEAST_STD**2).all():
-        raise ValueError(f"R must have positive variances, got {variances[known].min()}")
-    std = np.sqrt(np.where(known, variances, np.inf))
-    both = known[:, :, None] & known[:, None, :]
-    correlation = np.where(both, R, 0.0) / std[:, :, None] / std[:, None, :]
-    correlation[:, range(d), range(d)] = 1.0
-    if (correlation == np.eye(d)).all():
-        return std.copy(), None
-    try:
-        if not np.allclose(correlation, correlation.mT, rtol=0, atol=1e-6):
-            raise np.linalg.LinAlgError
-        root = np.linalg.cholesky(correlation) * np.where(known, std, 1.0)[:, :, None]
-    except np.linalg.LinAlgError:
-        raise ValueError("R must be symmetric and positive definite") from None
-    conditional = root.diagonal(axis1=1, axis2=2)
-    decorrelate = conditional[:, :, None] * np.linalg.inv(root)
-    return np.where(known, conditional, np.inf).copy(), decorrelate
