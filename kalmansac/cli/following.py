@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import gc
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -58,6 +60,17 @@ def ticks(t: Floats, rate: float, last: float = -np.inf) -> Mask:
     return np.diff(period_of(np.append(last, t), rate)) > 0
 
 
+@contextlib.contextmanager
+def _few_collections() -> Iterator[None]:
+    """A piece's many small tuples hold no cycles, and would each be looked at several times."""
+    usual = gc.get_threshold()
+    gc.set_threshold(10 * PIECE)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 def _tracks(
     kf: KalmanSAC, plan: Plan, smooth: bool, rate: float | None, progress: Callable[[int], Any]
 ) -> Iterator[Track]:
@@ -65,11 +78,13 @@ def _tracks(
     ends = times[ticks(times, rate)] if rate else None
     for first in range(0, len(times), PIECE):
         end = times[first + PIECE] if first + PIECE < len(times) else np.inf
-        track = kf.run(plan.messages(times[first], end, False, ends))
+        with _few_collections():
+            track = kf.run(plan.messages(times[first], end, False, ends))
+            track = track if smooth or plan.motion.imu else track._bare()
         progress(min(PIECE, len(times) - first))
         if smooth:
             pieces.append(track)
         elif len(track):
-            yield track if plan.motion.imu else track._bare()
+            yield track
     if pieces and len(track := Track._join(pieces).smooth()):
         yield track if plan.motion.imu else track._bare()

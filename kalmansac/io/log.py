@@ -75,10 +75,12 @@ class Log:
         times, spans = self.t[starts].tolist(), map(slice, starts, [*starts[1:], None])
         made = (
             sensor.reading(t, self.z[rows], **{k: v[rows] for k, v in given.items()})
+            if given
+            else sensor.reading(t, self.z[rows])
             for t, rows in zip(times, spans, strict=True)
         )
         clock, none = self.times_at, self.z[:0]
-        readings = [tuple.__new__(Reading, (*reading[:-1], clock)) for reading in made]
+        readings = [tuple.__new__(Reading, reading[:-1] + (clock,)) for reading in made]  # noqa: RUF005
         if self.fps:
             numbers = [round(t * self.fps) for t in times]
             stride = math.gcd(*np.diff(numbers).tolist()) if len(numbers) > 5 else 1
