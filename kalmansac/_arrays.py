@@ -15,12 +15,12 @@ Records = NDArray[Any]
 Seed = int | np.random.Generator | None
 
 _NUMPY_TIMES = (np.datetime64, np.timedelta64)
-_FLOAT = np.dtype(np.float64)
+FLOAT = np.dtype(np.float64)
 
 
 def floats(name: str, value: ArrayLike) -> Floats:
     """A private, contiguous copy, in which masked entries are NaN."""
-    if type(value) is np.ndarray and value.dtype is _FLOAT:
+    if type(value) is np.ndarray and value.dtype is FLOAT:
         return value.copy()
     try:
         if isinstance(value, np.ma.MaskedArray):

@@ -20,10 +20,10 @@ from kalmansac._arena import Arena, take, zeros
 from kalmansac._arrays import Floats, Ints, Records
 from kalmansac._jit import addressed, kernel
 
-# It takes some words, and where a query starts and ends among them.
-Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_SIGNATURE = types.void(types.CPointer(types.float64), types.int64, types.int64)
+Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # it takes the start of a query
+_SIGNATURE = types.void(types.CPointer(types.float64))
 _NOTES, _SIZES = 4, 7
+_ANY_LENGTH = 2**40  # words: a query's sizes say where it ends
 # A sensor's solver is a formula too. It is given rows of values and context, and x is where the
 # target was thought to be. It writes each solution as a line of slopes, sets that line's value to
 # 1, and may work in `noise`. There are so many lines, and so many noises.
@@ -75,24 +75,24 @@ def unpack_query(block: Floats) -> Records:
     return np.ndarray((), _layout(tuple(block[:_SIZES].view(np.int64).tolist())), block)
 
 
-def call(address: int, words: Floats, start: int, end: int) -> None:
-    """Have the `Callback` at this address answer the query in these words."""
-    Callback(int(address))(words.ctypes.data, int(start), int(end))
+def call(address: int, block: Floats) -> None:
+    """Have the `Callback` at this address answer the query that starts the block."""
+    Callback(int(address))(block.ctypes.data)
 
 
 @intrinsic
-def _call(_: Any, address: Any, pointer: Any, start: Any, end: Any) -> Any:
+def _call(_: Any, address: Any, pointer: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in args[1:]])
+        kind = ir.FunctionType(ir.VoidType(), [args[1].type])
         builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
         return context.get_dummy_value()
 
-    return types.none(types.int64, types.uintp, types.int64, types.int64), emit
+    return types.none(types.int64, types.uintp), emit
 
 
 @overload(call, strict=False)
 def _compile_call(*_: Any) -> Any:
-    return lambda address, words, start, end: _call(address, words.ctypes.data, start, end)
+    return lambda address, block: _call(address, block.ctypes.data)
 
 
 FORMULAS: list[Formula | None] = [None]  # by number, where 0 stands for a model in Python
@@ -109,12 +109,12 @@ class Formula:
     def _compiled(self) -> Any:
         function = self._function
 
-        def answer(pointer: Any, start: int, end: int) -> None:
-            words = carray(pointer, end)
-            header, cursor = words[start:].view(np.int64), words[start + _SIZES :].view(np.int64)
+        def answer(pointer: Any) -> None:
+            words = carray(pointer, _ANY_LENGTH)
+            header = words[: _SIZES + 1].view(np.int64)
             sizes = header[0], header[1], header[2], header[3], header[4], header[5], header[6]
-            cursor[0] = 0  # the notes are free
-            query = take_query(Arena(words[start:], cursor), sizes)
+            header[_SIZES] = 0  # the notes are free
+            query = take_query(Arena(words, header[_SIZES:]), sizes)
             for v in range(len(query.x)):
                 outputs = query.values[v], query.slopes[v], query.noise[v]
                 function(query.settings, query.given, query.x[v], *outputs)
@@ -127,7 +127,7 @@ class Formula:
 
     def answer(self, block: Floats) -> None:
         if self._compiled:
-            self._compiled.ctypes(ctypes.c_double.from_buffer(block.data), 0, len(block))
+            self._compiled.ctypes(ctypes.c_double.from_buffer(block.data))
             return
         query = unpack_query(block)
         for view in zip(query["x"], query["values"], query["slopes"], query["noise"], strict=True):
@@ -148,4 +148,5 @@ class Formula:
 
 def is_built_in(*methods: Any) -> bool:
     """A subclass's own method comes before any formula of its parent's."""
-    return all(str(getattr(own, "__module__", "")).startswith("kalmansac.") for own in methods)
+    homes = (getattr(own, "__globals__", {}).get("__name__", "") for own in methods)
+    return all(home.startswith("kalmansac.") for home in homes)

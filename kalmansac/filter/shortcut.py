@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from kalmansac._arrays import FLOAT
 from kalmansac.filter.acquisition.locating import remember
 from kalmansac.filter.cycle.advancing import Stretch, join
 from kalmansac.filter.cycle.answers import Turn, answer
@@ -39,9 +40,9 @@ def usual_step(state: State, dynamics: Dynamics, messages: tuple[Any, ...]) -> E
         if unknown and not channel.places.isdisjoint(unknown):
             return None
         backlog = backlog if channel.linear else remember(backlog, t, z, part)
-    elif type(message) is Control and message.u.shape == control.shape:
+    elif type(message) is Control and (u := message.u).shape == held.shape and u.dtype is FLOAT:
         model, values, channel, readings = NO_MODEL, NOTHING, None, ()
-        control, t, steered = message.u, message.t, message.t
+        control, t, steered = u, message.t, message.t
     else:
         return None
     if not 0.0 < (dt := t - last) <= LONGEST_STEP:

@@ -67,6 +67,12 @@ class State(NamedTuple):
     summary: Summary | None = None
 
 
+# Its three parts, for where `_replace` is too slow.
+TAKEN: Any = slice(5)
+PLANNED: Any = slice(5, 9)
+SETUP: Any = slice(9, None)
+
+
 def with_sums(state: State, t: float, sums: Floats) -> State:
     """As `_replace`, which is slow."""
     return tuple.__new__(State, (*state[:5], t, *state[6:9], sums, *state[10:]))

@@ -164,8 +164,12 @@ class Compiled(Motion):
     """Its formula is given one row, of dt and the control. It writes the drift, F and the noise."""
 
     _formula: ClassVar[Formula]
-    _settings: Floats
     _noises: int  # columns
+
+    if TYPE_CHECKING:
+
+        @property
+        def _settings(self) -> Floats: ...
 
     def transition(self, dt: float, u: Floats, about: Floats) -> Transition:
         about, n = np.asarray(about)[: 1 if self.linear else None], len(self.states)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kalmansac._arrays import Floats, Mask, finite, frozen, timestamp
+from kalmansac._arrays import FLOAT, Floats, Mask, finite, frozen, timestamp
 from kalmansac.motion import strapdown
 from kalmansac.motion.base import Control, Motion, Transition, density, new_control
 from kalmansac.motion.strapdown import ERRORS, FORCE_BIAS
@@ -27,7 +27,6 @@ _UNITS = {
 }
 _WAYS = dict(zip("flubrd", np.vstack([np.eye(3), -np.eye(3)]), strict=True))
 _LARGEST = np.repeat([2000.0, 100.0], 3)  # m/s^2 and rad/s; beyond them a sample is corrupt
-_FLOAT = np.dtype(np.float64)
 _SPEED, _CLIMB, _TILT, _ASKEW = 20.0, 3.0, 0.15, 0.1  # first deviations, in m/s and radians
 
 
@@ -102,7 +101,7 @@ class Inertial(Motion):
     def control(self, t: Any, u: ArrayLike) -> Control:
         """A sample taken at time `t`; or a block, with a rising time for each row of `u`."""
         # In a third of the time of the general checks, since samples come by the million.
-        if type(u) is np.ndarray and u.shape == (6,) and u.dtype is _FLOAT:
+        if type(u) is np.ndarray and u.shape == (6,) and u.dtype is FLOAT:
             timely = isinstance(t, float) and abs(t) < 1e300
             if timely and math.hypot(*u.tolist()) < vars(self)["_sound"]:
                 return new_control(float(t), frozen(u.copy()))

@@ -101,8 +101,11 @@ class CoordinatedTurn(Compiled):
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
-        self._settle(_settings=np.array([self.q, self.q_turn]))
         self._settle(states=("x", "y", "vx", "vy", "turn_rate"))
+
+    @property
+    def _settings(self) -> Floats:
+        return np.array([self.q, self.q_turn])
 
     @property
     def first_stds(self) -> dict[str, float]:
@@ -132,7 +135,6 @@ class Wheeled(Compiled):
 
     def __post_init__(self) -> None:
         self._settle(q=density("q", self.q), q_turn=density("q_turn", self.q_turn))
-        self._settle(_settings=np.array([self.q, self.q_turn]))
         if self.timeout is not None:
             self._settle(timeout=density("timeout", self.timeout))
             if not self.timeout:
@@ -141,6 +143,10 @@ class Wheeled(Compiled):
             raise ValueError(f"scale must be the name for a state, got {self.scale!r}")
         states = state_names(("x", "y", "heading", *[self.scale] * bool(self.scale)))
         self._settle(states=states, angles=("heading",), inputs=2)
+
+    @property
+    def _settings(self) -> Floats:
+        return np.array([self.q, self.q_turn])
 
     @property
     def first_stds(self) -> dict[str, float]:

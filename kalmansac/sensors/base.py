@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from kalmansac._arrays import Floats, floats, frozen, nested, timestamp
+from kalmansac._arrays import Floats, floats, frozen, nested, shaped, timestamp
 from kalmansac._formulas import MOST_STARTS, SOLVER_ROOM, Formula
 from kalmansac.motion.base import Motion, state_names
 
@@ -215,7 +215,7 @@ class Sensor(ABC):
     def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
         """Rough values of x that fit these rows, to be refined; the likeliest given `near` first.
 
-        With these a nonlinear sensor can start without a prior, and find a lost target.
+        With the first two, a nonlinear sensor can start without a prior, and find a lost target.
         """
         return []
 
@@ -232,6 +232,7 @@ class Compiled(Sensor):
 
     _formula: ClassVar[Formula]
     _solver: ClassVar[Formula | None] = None
+    _fewest: ClassVar[int] = 1  # states
 
     def _settings(self, names: Names) -> Floats:
         return np.zeros(0)
@@ -240,21 +241,40 @@ class Compiled(Sensor):
         """The length of a row."""
         return 1
 
+    def _columns(self, names: Names) -> int:
+        """The length of a row of the context."""
+        return 0
+
     def components(self, reading: Reading, names: Names) -> int:
+        if reading.z.size:
+            self._given(reading.context, len(names), names)
         return self._width(names)
 
     def predict(self, x: Floats, context: Any, names: Names) -> tuple[Floats, Floats]:
-        given, d = _NO_CONTEXT if context is None else np.asarray(context), self._width(names)
+        given, d = self._given(context, x.shape[1], names), self._width(names)
         query = self._formula(self._settings(names), given, x, d * len(given))
         shape = len(x), len(given), d
         return query["values"].reshape(shape), query["slopes"].reshape(*shape, len(names))
 
     def solve(self, z: Floats, context: Any, near: Floats, names: Names) -> list[Floats]:
-        if not self._solver:
+        if not (self._solver and len(z)):
             return []
-        given = np.concatenate([z, context], axis=1)
+        z = shaped("z", np.asarray(z), (len(z), self._width(names)))
+        given = np.concatenate([z, self._given(context, len(near), names)], axis=1)
         query = self._solver(self._settings(names), given, near[None], MOST_STARTS, SOLVER_ROOM)
         return list(query["slopes"][0][query["values"][0] > 0])
+
+    def _given(self, context: Any, states: int, names: Names) -> Floats:
+        """The context, with the shapes checked that a formula will trust."""
+        given, columns = (
+            _NO_CONTEXT if context is None else np.asarray(context),
+            self._columns(names),
+        )
+        if given.shape[1:] != (columns,):
+            raise ValueError(f"the context has shape {given.shape}, expected (rows, {columns})")
+        if not states == len(names) >= self._fewest:
+            raise ValueError(f"{self.name} cannot read {states} states named {names}")
+        return given
 
 
 def _checked_lasting(lasting: Any, whole: Floats) -> tuple[ArrayLike, float]:

@@ -164,6 +164,9 @@ class Doppler(Carried, Compiled):
     def is_linear(self, names: Names) -> bool:
         return names[-1] != "heading"
 
+    def _columns(self, names: Names) -> int:
+        return 3
+
     def _settings(self, names: Names) -> Floats:
         turned = not self.is_linear(names)
         dims = len(names) - turned - bool(self.offset)

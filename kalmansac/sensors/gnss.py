@@ -91,6 +91,7 @@ class Pseudorange(_Receiver):
     polled: ClassVar[bool] = False  # three satellites would pass for more, as they move
     reads_long: ClassVar[bool] = True  # a reflected signal has come further
     _formula, _solver = Formula(pseudoranges), Formula(point_solution)
+    _fewest = 4
 
     def reading(  # type: ignore[override]
         self,
@@ -134,12 +135,15 @@ class Pseudorange(_Receiver):
         return read
 
     def components(self, reading: Reading, names: Names) -> int:
-        codes = reading.context[:, 3].tolist()  # type: ignore[index]
+        codes = self._given(reading.context, len(names), names)[:, 3].tolist()
         if strange := set(codes).difference(map(_code, names[3:])):
             row = min(map(codes.index, strange))
             systems = ", ".join(name.removeprefix("clock_") for name in names[3:])
             raise ValueError(f"the system of row {row} is not the Clock's: {systems}")
         return 1
+
+    def _columns(self, names: Names) -> int:
+        return 4
 
     def _settings(self, names: Names) -> Floats:
         return np.append(super()._settings(names), [_code(name) for name in names[3:]])
@@ -152,7 +156,7 @@ class Pseudorange(_Receiver):
 class RangeRate(_Receiver):
     """Reads how fast a satellite recedes plus the clock's drift, as derived from Doppler."""
 
-    _formula = Formula(range_rates)
+    _formula, _fewest = Formula(range_rates), 7
 
     def reading(  # type: ignore[override]
         self,
@@ -173,6 +177,9 @@ class RangeRate(_Receiver):
 
     def observed(self, motion: Motion) -> Names:
         return (*_places(self, ("x", "y", "z", "vx", "vy", "vz")), "clock_drift")
+
+    def _columns(self, names: Names) -> int:
+        return 6
 
     def read(self, names: Names, detects: bool) -> Names:
         return names[3:]  # the position only sets the directions

@@ -51,6 +51,9 @@ class Range(Mounted):
             )
         return 1
 
+    def _columns(self, names: Names) -> int:
+        return min(self.dims(names), 3)
+
     def sample_size(self, names: Names, d: int) -> int:
         return self.dims(names)
 
@@ -64,6 +67,7 @@ class Range(Mounted):
 class _Sighting(Mounted):
     turns: ClassVar[bool] = True
     _components: ClassVar[int]
+    _fewest = 2
 
     def reading(self, t: float, z: ArrayLike, *, landmarks: ArrayLike, **rest: Any) -> Reading:  # type: ignore[override]
         """As `Sensor.reading`, with `landmarks` of shape (rows, 2): where each row's is."""
@@ -80,6 +84,9 @@ class _Sighting(Mounted):
 
     def _width(self, names: Names) -> int:
         return self._components
+
+    def _columns(self, names: Names) -> int:
+        return 2
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kalmansac._arrays import Floats, Mask, Records
+from kalmansac._arrays import Floats, Mask, Records, shaped
 from kalmansac._calculus import MOST_TURNS, wrap
 from kalmansac._formulas import MOST_STARTS, is_built_in
 from kalmansac.filter.acquisition.resection import THRESHOLD, resect
@@ -167,7 +167,8 @@ def _resect(
             sensor._solver.number,
             sensor._settings(channel.names),
         )
-        given = np.array(context, order="C")
+        given = np.array(sensor._given(context, len(near), channel.names), float, order="C")
+        z = shaped("z", z, (len(given), sensor._width(channel.names)))
     found, inliers = np.empty((2 + MOST_STARTS, len(near))), np.zeros(len(z), bool)
     arguments = (
         formula,

@@ -18,7 +18,7 @@ from kalmansac.filter.cycle.outcomes import FINDINGS
 from kalmansac.filter.cycle.tape import HEAD, encode_model
 from kalmansac.filter.measurement.channels import NO_KEYS, Part
 from kalmansac.filter.measurement.workspace import idle, workspace
-from kalmansac.filter.state import State
+from kalmansac.filter.state import TAKEN, State
 from kalmansac.filter.status import STATUSES
 from kalmansac.motion import Motion
 
@@ -37,10 +37,10 @@ class Stretch(NamedTuple):
 def advance(state: State, motion: Motion, turns: list[Turn], journal: list[Stretch]) -> State:
     """Take the turns that have been planned, and add them to the journal."""
     while turns:
-        memory, table, latest, status, resets = state[:5]
+        memory, table, latest, status, resets = state[TAKEN]
         code, used, periods, work = [*latest], bytearray(len(turns)), state.periods, workspace()
         for turn in turns:
-            code += turn[:4]
+            code += turn.head, turn.model, turn.values, turn.motion
         arguments = (
             join(code), used, memory, NO_KEYS if table is None else table,
             NO_KEYS if periods is None else periods, state.seed, STATUSES.index(status), resets,
@@ -63,7 +63,9 @@ def advance(state: State, motion: Motion, turns: list[Turn], journal: list[Stret
                 latest[turn.channel.slot] = turn.values  # type: ignore[union-attr]
         table = outcomes[lasts:remembers] if remembers > lasts else None
         changed = outcomes[remembers:], table, latest, STATUSES[standing], resets
-        state = tuple.__new__(State, changed + state[5:])  # a NamedTuple's own ways are slow
+        state = tuple.__new__(
+            State, changed + state[TAKEN.stop :]
+        )  # a NamedTuple's own ways are slow
         journal.append(tuple.__new__(Stretch, (done, outcomes, last, moves)))
     return state
 
@@ -77,7 +79,7 @@ def innovations(turns: Sequence[Turn], x: Floats, slopes: bool = False) -> tuple
     errors = np.full((shapes[:, 0].sum(), shapes[:, 1].max(initial=1)), np.nan)
     jacobians, code = np.zeros((*errors.shape, x.shape[1] * slopes)), list[bytes]()
     for turn in turns:
-        code += turn[1:3]
+        code += turn.model, turn.values
     work = workspace()
     arguments = join(code), np.array(x, float, order="C"), errors, jacobians
     work.call(innovate, arguments, (answer, (None, turns)))

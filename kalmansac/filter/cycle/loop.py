@@ -20,7 +20,7 @@ from kalmansac.filter.kernel.memory import Memory, open_memory
 from kalmansac.filter.kernel.scan import Rows
 from kalmansac.filter.measurement.asking import Asker
 
-FINISHED, JUMPED, OVERFLOWED = range(3)  # why it stopped
+FINISHED, FULL, JUMPED, OVERFLOWED = range(4)  # why it stopped
 
 
 @uncounted_entry
@@ -32,9 +32,9 @@ def cycle(
 
     The code starts with each sensor's last values. The loop works in the first half of `words`,
     writes its outcomes to the second, and raises MemoryError if either is too small. It stops early
-    after a jump, if there are angles. It returns why, the turns taken, the status and resets, and
-    where the outcomes start; and from there, where the last one starts, its move, its table, its
-    memory and its end.
+    if the second is nearly full, and after a jump if there are angles. It returns why, the turns
+    taken, the status and resets, and where the outcomes start; and from there, where the last one
+    starts, its move, its table, its memory and its end.
     """
     half, cursors = len(words) // 2, words[:3].view(np.int64)
     cursors[0] = cursors[1] = cursors[2] = 0
@@ -85,6 +85,8 @@ def cycle(
         if found.usable:
             used[k], latest[slot] = 1, place
         why, k = JUMPED if found.jumped and len(periods) else FINISHED, k + 1
+        if why == FINISHED and k < len(used) and 4 * out.used[0] > 3 * len(out.words):
+            why = FULL
         for j in range(n):
             why = why if math.isfinite(x[j]) and math.isfinite(P[j, j]) else OVERFLOWED
     return why, k, status, resets, half, start, moves, lasts, remembers, out.used[0]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kalmansac._arena import encode
-from kalmansac._arrays import Floats, Ints, shaped
+from kalmansac._arrays import FLOAT, Floats, Ints, floats, shaped
 from kalmansac._formulas import is_built_in
 from kalmansac.filter.acquisition import starting
 from kalmansac.filter.acquisition.locating import remember
@@ -30,7 +30,7 @@ from kalmansac.filter.cycle.tape import (
 from kalmansac.filter.kernel.memory import unpack
 from kalmansac.filter.measurement.channels import NO_KEYS, Channel, check_size
 from kalmansac.filter.messages import elapsed, names_in_use
-from kalmansac.filter.state import NOTHING, State, enrol
+from kalmansac.filter.state import NOTHING, PLANNED, SETUP, TAKEN, State, enrol
 from kalmansac.motion.base import Compiled, Control, Motion, parts_of
 from kalmansac.sensors import Reading
 
@@ -44,7 +44,10 @@ class Dynamics:
         self.motion, pieces = motion, list(map(_piece, parts_of(motion)))
         self._before, self._after = encode_motion(motion, pieces)
         # A linear motion in Python is asked once for each dt, and the loop need not stop for it.
-        self._kept = motion.linear and any(piece[0] == PYTHON for piece in pieces)
+        own = any(piece[0] == PYTHON for piece in pieces)
+        self._kept = motion.linear and own and not motion.timeout
+        if motion.timeout and (len(motion.states) < 3 or motion.inputs < 2):
+            raise ValueError("a motion with a timeout must have Wheeled's states and controls")
         self._last: tuple[float, Floats | None, bytes] = 0.0, None, STILL
 
     def encode(self, dt: float, control: Floats) -> bytes:
@@ -78,14 +81,14 @@ def plan(
     A new sensor or an unknown state needs the filter as it is, so then the earlier turns are taken.
     `move` replaces the motion's own.
     """
-    last, control, steered, backlog = state[5:9]
+    last, control, steered, backlog = state[PLANNED]
     dt, linked, readings, keeps = elapsed(last, t), state.placed, messages, False
     if move is None:
         move = dynamics.encode(dt, control) if linked and dt else STILL
     age = (t if last is None else last) - steered
     for message in messages:
         if isinstance(message, Control):
-            control, steered = shaped("u", message.u, control.shape), t
+            control, steered = shaped("u", floats("u", message.u), control.shape), t
             readings = tuple([m for m in readings if m is not message]) if messages[1:] else ()
             keeps = not readings
     if not readings:
@@ -99,7 +102,7 @@ def plan(
     for _, _, channel, _, z, part in scans if readings else ():
         backlog = backlog if channel.linear else remember(backlog, t, z, part)
         starts = starts or not channel.places.isdisjoint(state.unknown)
-    state = tuple.__new__(State, state[:5] + (t, control, steered, backlog) + state[9:])  # noqa: RUF005
+    state = tuple.__new__(State, state[TAKEN] + (t, control, steered, backlog) + state[SETUP])
     if starts:
         if move is not STILL:
             head = encode_head(t, dt, age, linked, True, False)
@@ -162,11 +165,11 @@ def _scans(state: State, readings: Sequence[Reading]) -> list[_Scan]:
 def _form(reading: Reading) -> Any:
     """All of a reading that is not its values, as a key; or None if that would seldom recur."""
     _, _, z, std, R, ids, context, favour, _, _, _ = reading
-    if not std is R is favour is None:
+    if not (std is R is favour is None and z.dtype is FLOAT):
         return None
     if context is ids is None:
         return z.shape or 1
-    places = None if context is None else (context.shape, context.tobytes())
+    places = None if context is None else (context.shape, context.dtype, context.tobytes())
     return z.shape, places, None if ids is None else str(ids.tolist())
 
 
@@ -191,7 +194,7 @@ def _encode(channel: Channel, readings: list[Reading]) -> _Scan:
     if usual and small and not others and (form := _form(first)):
         if len(channel.forms) >= _MOST_FORMS:
             channel.forms.clear()
-        channel.forms[form] = model, values[:16], part
+        channel.forms[form] = model, values[: -part.z.nbytes], part
     return model, values, channel, readings, part.z, part
 
 

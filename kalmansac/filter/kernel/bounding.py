@@ -11,6 +11,7 @@ from kalmansac._arena import Arena, take
 from kalmansac._arrays import Floats
 from kalmansac._jit import kernel
 from kalmansac.filter.kernel.ladder import LEVELS
+from kalmansac.filter.kernel.lasting import COVARIANCE
 from kalmansac.filter.kernel.memory import Memory
 from kalmansac.filter.kernel.mixture import TARGET
 
@@ -41,7 +42,7 @@ def mixture_bound(arena: Arena, memory: Memory, x: Floats, table: Floats, plane:
     lasting_aa = lasting_ab = lasting_bb = 0.0
     for i in range(n if len(table) else 0):
         for j in range(n):
-            covariance = table[4 + i * n + j]
+            covariance = table[COVARIANCE + i * n + j]
             lasting_aa += first[i] * covariance * first[j]
             lasting_ab += first[i] * covariance * second[j]
             lasting_bb += second[i] * covariance * second[j]

@@ -21,6 +21,7 @@ from kalmansac.filter.kernel.mixture import record
 from kalmansac.filter.kernel.modes import unexplained
 from kalmansac.filter.kernel.rows import Batch, Projection, Update
 
+COVARIANCE = 4  # where that starts in a table's block
 MOST_SOURCES = 256  # beyond these, the longest unheard is forgotten
 _MOST = 1e16  # times the filter's own variance; more is rounding, from a vast prior or wild values
 _SHARED = -1.0  # the key of the error that a sensor's rows have in common

@@ -43,6 +43,6 @@ def ask(asker: Asker, notes: Ints, start: int, subject: int, formula: int, piece
     arena, addresses = asker.arena, asker.addresses
     notes[SUBJECT], notes[TURN], notes[PIECE], notes[FORMULA] = subject, asker.turn, piece, formula
     compiled = formula > 0 and addresses[formula] != 0
-    call(addresses[formula * compiled], arena.words, start, arena.used[0])
+    call(addresses[formula * compiled], arena.words[start:])
     if notes[SUBJECT] and not compiled:
         raise Unanswered

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arena import encode
-from kalmansac._arrays import Floats, floats
+from kalmansac._arrays import FLOAT, Floats, floats
 from kalmansac._calculus import turns
 from kalmansac._formulas import is_built_in
 from kalmansac.filter.kernel.memory import (
@@ -101,8 +101,13 @@ class Channel:
         self._H: Floats | None = None
         self.forms: dict[Any, tuple[bytes, bytes, Part]] = {}  # as `planning` keeps them
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"forms": {}}
+
     def check(self, reading: Reading) -> Part:
-        z, plain = reading.z, reading.std is None and reading.R is None
+        z, plain = np.asarray(reading.z, float), reading.std is None and reading.R is None
+        if reading.context is not None and reading.context.dtype != FLOAT:
+            reading = reading._replace(context=floats("context", reading.context))
         d = self.sensor.components(reading, self.names)
         if len(self.sensor.bias) not in (0, d):
             raise ValueError(f"bias must name a state for each of a row's {d} components")
@@ -112,9 +117,11 @@ class Channel:
             z = z.reshape(-1, d)
         if reading.ids is not None and len(reading.ids) != len(z):
             raise ValueError(f"ids has shape {reading.ids.shape}, expected ({len(z)},)")
+        if self.formula and reading.context is not None and len(reading.context) != len(z):
+            raise ValueError(f"z has {len(z)} rows, and its context has {len(reading.context)}")
         if self.sensor.relative:
             reading = reading._replace(context=z)
-        favour = _IMPARTIAL if reading.favour is None else reading.favour
+        favour = _IMPARTIAL if reading.favour is None else floats("favour", reading.favour)
         if not len(z):
             return Part(self, z, reading.context, _IMPARTIAL, np.ones((1, d)), None)
         if reading.R is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
@@ -14,47 +14,61 @@ from kalmansac.filter.measurement.asking import Unanswered
 
 # It fills a query, given its subject, turn and piece, and what the caller passed along.
 Answer = Callable[[Records, int, int, int, Any], None]
-_FIRST_WORDS = 2**17
+_FIRST_WORDS = 2**20
 
 
 class Workspace:
     def __init__(self) -> None:
-        self.words, self._callback = np.empty(_FIRST_WORDS), Callback(self._answer)
-        self.addresses = np.zeros(len(FORMULAS), np.int64)
+        self.words, server = np.empty(_FIRST_WORDS), self._serve()
+        next(server)
+        self._callback, self.addresses = Callback(server.send), np.zeros(len(FORMULAS), np.int64)
         self.addresses[0] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._asked: Any = None
         self._error: BaseException | None = None
 
     def call(self, entry: Callable[..., Any], arguments: Any, asked: tuple[Answer, Any]) -> Any:
-        """The entry's result, for these words and addresses and then its own arguments."""
-        self._asked = asked
+        """The entry's result, for these words and addresses and then its own arguments.
+
+        If it raises, the workspace is of no more use.
+        """
+        self._asked, result = asked, None
+        while self._error is None:
+            try:
+                result = entry(self.words, self.addresses, *arguments)
+                break
+            except MemoryError:
+                self.words = np.empty(4 * len(self.words))
+            except Unanswered:
+                self._error = self._error or RuntimeError("a query was not answered")
+        self._asked = None
+        if self._error is not None:
+            raise self._error
+        return result
+
+    def _serve(self) -> Generator[None, int, None]:
+        """No exception can pass through compiled code, not even a signal handler's. A function's
+        would be lost if it came on entry, whereas a generator resumes inside its `try`.
+        """
         try:
             while True:
-                try:
-                    return entry(self.words, self.addresses, *arguments)
-                except MemoryError:
-                    self.words = np.empty(4 * len(self.words))
-                except Unanswered:
-                    break
-        finally:
-            self._asked = None
-        error, self._error = self._error, None
-        raise error or KeyboardInterrupt  # which ctypes drops, if it comes as the callback starts
-
-    def _answer(self, pointer: int, start: int, end: int) -> None:
-        try:
-            first = (pointer - self.words.ctypes.data) // 8
-            query = unpack_query(block := self.words[first + start : first + end])
-            subject, turn, piece, number = query["notes"].tolist()
-            if formula := FORMULAS[number]:
-                self.addresses[number] = formula.load()
-                formula.answer(block)
-            else:
-                with np.errstate(all="ignore"):  # wild rows are skipped, and overflows reported
-                    self._asked[0](query, subject, turn, piece, self._asked[1])
-            query["notes"] = 0
-        except BaseException as error:  # it cannot pass through compiled code
+                self._answer((yield))
+        except GeneratorExit:
+            return
+        except BaseException as error:
             self._error = error
+        while True:
+            yield
+
+    def _answer(self, pointer: int) -> None:
+        query = unpack_query(block := self.words[(pointer - self.words.ctypes.data) // 8 :])
+        subject, turn, piece, number = query["notes"].tolist()
+        if formula := FORMULAS[number]:
+            self.addresses[number] = formula.load()
+            formula.answer(block)
+        else:
+            with np.errstate(all="ignore"):  # wild rows are skipped, and overflows reported
+                self._asked[0](query, subject, turn, piece, self._asked[1])
+        query["notes"] = 0
 
 
 idle: list[Workspace] = []

@@ -13,6 +13,7 @@ from kalmansac._jit import kernel, uncounted_entry
 from kalmansac.filter.cycle.outcomes import ancestry, read_outcome
 from kalmansac.filter.kernel.gaussian import absorb
 from kalmansac.filter.kernel.ladder import SCALES
+from kalmansac.filter.kernel.lasting import COVARIANCE
 from kalmansac.filter.kernel.memory import open_memory
 from kalmansac.filter.kernel.mixture import SHIFTED
 
@@ -53,7 +54,7 @@ def backward(
         memory, own = open_memory(arena, block), min(k, len(vectors) - 1)
         mixture, first, mine = memory.mixture, first - len(outcome.inliers), vectors[own]
         copy_all(mixture.inliers[ancestor], inliers[first:])
-        copy_all(table[4 : 4 + n * n], lasting[k])
+        copy_all(table[COVARIANCE : COVARIANCE + n * n], lasting[k])
         copy_all(scales, mine[LEVEL])
         copy_all(mixture.means[ancestor], mine[ABOUT])
         root, pending = take(arena, (n, 2 * n), np.float64), mixture.pending[ancestor]
@@ -125,7 +126,8 @@ def _step_back(
         variance = 0.0
         for m in range(j + 1):
             variance += joint[j, m] * joint[j, m]
-        if joint[j, j] * joint[j, j] <= _DEPENDENT**2 * variance:
+        # Beside a vast prior, far less than its share can still be more than rounding.
+        if joint[j, j] * joint[j, j] <= _DEPENDENT * min(_DEPENDENT * variance, P[1, j, j]):
             for i in range(2 * n):
                 column[i], joint[i, j] = joint[i, j] * (i > j), 0.0
             absorb(joint, column)

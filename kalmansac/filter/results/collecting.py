@@ -74,11 +74,12 @@ def distances_at(turns: Sequence[Turn], x: Floats, judged: Floats) -> Floats:
 
 
 def final_distances(turns: Sequence[Turn], found: Collected) -> Floats:
-    """From the estimate of each row's step. Each sensor saw only the track of its turn."""
-    rows, closes = found.findings["rows"], found.findings["closes"] > 0
-    if (early := ~closes & (rows > 0)).any():
-        own, x = early.repeat(rows), found.x[closes][steps_of(found.findings)[early]]
-        asked = [turns[k] for k in np.flatnonzero(early).tolist()]
+    """From the estimate, in a step whose sensors each saw only the track of their own turn."""
+    rows, steps = found.findings["rows"], steps_of(found.findings)
+    shared = (rows > 0) & (np.bincount(steps, rows > 0) > 1)[steps]
+    if shared.any():
+        own, x = shared.repeat(rows), found.x[found.findings["closes"] > 0][steps[shared]]
+        asked = [turns[k] for k in np.flatnonzero(shared).tolist()]
         found.distances[own] = distances_at(asked, x, found.distances[own])
     return found.distances
 
