@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test uncompiled lint
 
 demo: .venv/installed
 	mkdir -p out
 	$(BIN)/kalmansac track examples/drive.csv -o out/track.csv --plot out/track.png
 
-test: .venv/installed
+test: uncompiled
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The kernel as plain Python, which checks every index and shows which lines the tests reach.
+uncompiled: .venv/installed
+	NUMBA_DISABLE_JIT=1 $(BIN)/pytest --numprocesses 2 tests/test_kernel.py tests/test_references.py \
+		--cov=kalmansac/filter/kernel --cov=kalmansac/filter/cycle --cov-fail-under=90
 
 lint: .venv/installed
 	$(BIN)/ruff check .

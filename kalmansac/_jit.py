@@ -23,7 +23,7 @@ Class = TypeVar("Class", bound=type)
 
 #: Whether Numba is a version whose private parts were tested. Any other is used through its public
 #: interface alone, and so takes longer to compile and to run.
-TESTED = numba.version_info.short in {(0, 61), (0, 68)}
+TESTED = (0, 61) <= numba.version_info.short <= (0, 68)
 # Full fastmath would delete the checks for NaN.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _KERNEL = _WIDE = _ENTRY = _UNCOUNTED = _OPTIONS | {"no_cfunc_wrapper": True}
@@ -62,16 +62,21 @@ def _source(path: Path) -> tuple[bytes, list[Path]]:
     return text, [file for stem in imported if (file := stem.with_suffix(".py")).is_file()]
 
 
-@functools.cache
-def _digest(module: str) -> str:
-    """Of all the sources that a module's compiled code can depend on."""
+def _sources(module: str) -> set[Path]:
+    """All that a module's compiled code can depend on."""
     own = _PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
     # The offline entries are given their parts, which they do not import.
     found = set((_PACKAGE / "ransac").rglob("*.py")) if ".ransac." in module else {own}
     found.add(_PACKAGE / "_linking.py")
     while more := {other for path in found for other in _source(path)[1]} - found:
         found |= more
-    return hashlib.sha256(b"".join(_source(path)[0] for path in sorted(found))).hexdigest()[:12]
+    return found
+
+
+@functools.cache
+def _digest(module: str) -> str:
+    texts = (_source(path)[0] for path in sorted(_sources(module)))
+    return hashlib.sha256(b"".join(texts)).hexdigest()[:12]
 
 
 def kernel(function: Function) -> Function:

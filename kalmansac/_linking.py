@@ -90,7 +90,7 @@ class _Entry(_Library):
         options.loop_interleaving = options.loop_unrolling = False
         passes, first = (
             llvm.create_pass_builder(self._codegen._tm, options),
-            llvm.ModulePassManager(),
+            llvm.create_new_module_pass_manager(),
         )
         first.add_sroa_pass()  # these two cheaply leave a third of the code for the rest
         first.add_instruction_combine_pass()

@@ -15,8 +15,10 @@ import pytest
 from test_models import PLANE, ROWS, SENSORS
 
 import kalmansac as ks
+from kalmansac import _jit
 from kalmansac._jit import on_compile
 from kalmansac.filter.cycle import advancing
+from kalmansac.filter.results import collecting
 from kalmansac.sim import Rig
 
 # A small entry that has a kernel from another file inside it, and whether it had to be compiled.
@@ -83,6 +85,39 @@ def test_nothing_compiles_or_loads_after_precompile():
 def test_other_people_s_fields_are_not_hidden_by_our_methods():
     theirs = collections.namedtuple("Theirs", "draw check measure")(1.0, 2.0, 3.0)
     assert numba.njit(lambda t: t.draw + t.check * t.measure)(theirs) == 7
+
+
+def test_numba_s_private_parts_still_do_what_they_are_used_for():
+    assert _jit.TESTED, "run the suite with this Numba among `_jit.TESTED`, and then add it there"
+    compiled = numba.njit(**_jit._UNCOUNTED)(collecting._bound.py_func)
+    kf = ks.KalmanSAC(PLANE, np.zeros(4), 1.0)
+    state = kf.forecast(0)._state
+    bound = compiled(np.empty(99), state.memory, np.zeros(4), np.zeros(0), state.plane)
+    assert bound == pytest.approx(np.sqrt(-2 * np.log(1e-3)))
+    (code,) = compiled.inspect_llvm().values()
+    defined = [line for line in code.splitlines() if line.startswith("define")]
+    (kernel,) = [line for line in defined if "mixture_bound" in line]
+    assert "internal" in kernel  # it was optimised with its entry
+    assert len(kernel) < 2000  # its name is short, and its tuples come by address
+    assert "NRT_incref" not in code
+
+
+def test_any_other_numba_is_used_through_its_public_interface(tmp_path):
+    program = """
+import sys, numba, numpy as np
+numba.version_info = numba.version_info._replace(short=(9, 9))
+import kalmansac as ks
+print(ks.motion.RandomWalk(1, 4.0).transition(9.0, [], np.zeros((1, 1))).noise.item())
+print(any(name in sys.modules for name in ("kalmansac._linking", "kalmansac._lowering")))
+"""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    said = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+    assert said.split() == ["6.0", "False"]
+
+
+def test_no_edit_to_a_model_compiles_the_filter_again():
+    sources = {path.parent.name for path in _jit._sources("kalmansac.filter.cycle.loop")}
+    assert "kernel" in sources and sources.isdisjoint({"models", "many", "sensors", "motion"})
 
 
 def test_the_step_releases_the_gil(monkeypatch):

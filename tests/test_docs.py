@@ -95,6 +95,7 @@ def test_the_demo_log_is_the_simulated_one(run):
 def test_benchmarks(run):
     assert "| kidnapped | 1.0" in run("sims/accuracy.py", "1")
     assert "| 2000 | 50% |" in run("sims/speed.py", "steps", "1")
+    assert "| 20 pseudoranges |" in run("sims/models.py", "12")
     assert "| lost |" in run("sims/speed.py", "tails", "1")
     assert "FilterPy loop" in run("sims/speed.py", "log", "500")
     assert "| 3 of circle" in run("sims/fitting.py", "many", "1")

@@ -155,3 +155,15 @@ def test_a_sensor_that_takes_anothers_place_shares_none_of_its_error():
     for t in range(64):  # twice as many as have a place
         estimate = kf.step(Position(1, lasting=(0.99, 1e9), name=str(t)).reading(t, t % 2 / 10))
     assert estimate.P[0, 0] == pytest.approx(1 / 64, rel=0.3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_what_lasts_stays_bounded_through_manoeuvres_and_doubtful_rows(seed):
+    rng, radio = np.random.default_rng(seed), ks.sensors.Range(3.0, lasting=(2.0, 60))
+    anchors = rng.normal(0, 1e6, (12, 3))
+    velocity = np.cumsum(rng.normal(0, 9, (300, 3)) * (rng.random((300, 1)) < 0.3), axis=0)
+    ranges = np.linalg.norm(5 * velocity.cumsum(axis=0)[:, None] - anchors, axis=2)
+    z = ranges + 3 * rng.standard_t(2, ranges.shape)
+    readings = [radio.reading(5 * k, row, anchors=anchors) for k, row in enumerate(z)]
+    track = ks.KalmanSAC(ks.motion.ConstantVelocity(3, 0.1)).run(readings)
+    assert np.quantile(track.std[:, :3], 0.95) < 30

@@ -112,3 +112,18 @@ def test_a_state_that_is_first_observed_late_is_smoothed_back():
     alone, both = (ks.KalmanSAC(model).run(log).smooth() for log in (fixes, fixes + heights))
     assert_allclose(both.std[:, 0], alone.std[:, 0], rtol=0.05)
     assert_allclose(both.x[:, 2], 100, atol=0.5)
+
+
+def test_a_state_with_no_prior_is_smoothed_from_the_first_step():
+    z, sensor = (
+        np.random.default_rng(0).normal(range(9), 0.1),
+        ks.sensors.Position(0.1, trusted=True),
+    )
+    vast, wide = (
+        ks.KalmanSAC(ks.motion.ConstantVelocity(1, 0.0), [0, 0], [1, variance])
+        .run(map(sensor.reading, range(9), z))
+        .smooth()
+        for variance in (np.inf, 1e8)
+    )
+    assert_allclose(vast.x, wide.x, atol=1e-6)
+    assert_allclose(vast.P, wide.P, atol=1e-8)

@@ -68,9 +68,7 @@ class State(NamedTuple):
 
 
 # Its three parts, for where `_replace` is too slow.
-TAKEN: Any = slice(5)
-PLANNED: Any = slice(5, 9)
-SETUP: Any = slice(9, None)
+TAKEN, PLANNED, SETUP = slice(5), slice(5, 9), slice(9, None)
 
 
 def with_sums(state: State, t: float, sums: Floats) -> State:

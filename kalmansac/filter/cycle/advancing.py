@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class Stretch(NamedTuple):
 def advance(state: State, motion: Motion, turns: list[Turn], journal: list[Stretch]) -> State:
     """Take the turns that have been planned, and add them to the journal."""
     while turns:
-        memory, table, latest, status, resets = state[TAKEN]
+        fields: Any = state
+        memory, table, latest, status, resets = fields[TAKEN]
         code, used, periods, work = [*latest], bytearray(len(turns)), state.periods, workspace()
         for turn in turns:
             code += turn.head, turn.model, turn.values, turn.motion
@@ -64,7 +65,7 @@ def advance(state: State, motion: Motion, turns: list[Turn], journal: list[Stret
         table = outcomes[lasts:remembers] if remembers > lasts else None
         changed = outcomes[remembers:], table, latest, STATUSES[standing], resets
         state = tuple.__new__(
-            State, changed + state[TAKEN.stop :]
+            State, changed + fields[TAKEN.stop :]
         )  # a NamedTuple's own ways are slow
         journal.append(tuple.__new__(Stretch, (done, outcomes, last, moves)))
     return state

@@ -81,7 +81,8 @@ def plan(
     A new sensor or an unknown state needs the filter as it is, so then the earlier turns are taken.
     `move` replaces the motion's own.
     """
-    last, control, steered, backlog = state[PLANNED]
+    fields: Any = state
+    last, control, steered, backlog = fields[PLANNED]
     dt, linked, readings, keeps = elapsed(last, t), state.placed, messages, False
     if move is None:
         move = dynamics.encode(dt, control) if linked and dt else STILL
@@ -102,7 +103,8 @@ def plan(
     for _, _, channel, _, z, part in scans if readings else ():
         backlog = backlog if channel.linear else remember(backlog, t, z, part)
         starts = starts or not channel.places.isdisjoint(state.unknown)
-    state = tuple.__new__(State, state[TAKEN] + (t, control, steered, backlog) + state[SETUP])
+    fields = state
+    state = tuple.__new__(State, fields[TAKEN] + (t, control, steered, backlog) + fields[SETUP])
     if starts:
         if move is not STILL:
             head = encode_head(t, dt, age, linked, True, False)
