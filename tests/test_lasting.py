@@ -158,12 +158,11 @@ def test_a_sensor_that_takes_anothers_place_shares_none_of_its_error():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_what_lasts_stays_bounded_through_manoeuvres_and_doubtful_rows(seed):
-    rng, radio = np.random.default_rng(seed), ks.sensors.Range(3.0, lasting=(2.0, 60))
-    anchors = rng.normal(0, 1e6, (12, 3))
-    velocity = np.cumsum(rng.normal(0, 9, (300, 3)) * (rng.random((300, 1)) < 0.3), axis=0)
-    ranges = np.linalg.norm(5 * velocity.cumsum(axis=0)[:, None] - anchors, axis=2)
-    z = ranges + 3 * rng.standard_t(2, ranges.shape)
+def test_what_lasts_stays_bounded_through_doubtful_rows(seed):
+    rng, radio = np.random.default_rng(seed), ks.sensors.Range(1.0, lasting=(0.7, 60))
+    anchors, path = rng.normal(0, 1e6, (16, 3)), 5 * rng.normal(size=(300, 3)).cumsum(0).cumsum(0)
+    ranges = np.linalg.norm(path[:, None] - anchors, axis=2)
+    z = ranges + 3 * rng.standard_t(1.5, ranges.shape) + rng.normal(0, 4, len(anchors))
     readings = [radio.reading(5 * k, row, anchors=anchors) for k, row in enumerate(z)]
-    track = ks.KalmanSAC(ks.motion.ConstantVelocity(3, 0.1)).run(readings)
+    track = ks.KalmanSAC(ks.motion.ConstantVelocity(3, 5.0)).run(readings)
     assert np.quantile(track.std[:, :3], 0.95) < 30

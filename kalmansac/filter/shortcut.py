@@ -12,10 +12,10 @@ from kalmansac.filter.acquisition.locating import remember
 from kalmansac.filter.cycle.advancing import Stretch, join
 from kalmansac.filter.cycle.answers import Turn, answer
 from kalmansac.filter.cycle.loop import cycle
-from kalmansac.filter.cycle.planning import Dynamics, recall
+from kalmansac.filter.cycle.planning import Dynamics, encode_known
 from kalmansac.filter.cycle.tape import NO_MODEL, encode_head
 from kalmansac.filter.measurement.channels import NO_KEYS
-from kalmansac.filter.measurement.workspace import idle, workspace
+from kalmansac.filter.measurement.scratch import idle, scratch
 from kalmansac.filter.messages import LONGEST_STEP
 from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.state import NOTHING, State
@@ -35,8 +35,8 @@ def usual_step(state: State, dynamics: Dynamics, messages: tuple[Any, ...]) -> E
     if sums is not None or last is None or not placed:
         return None
     held, age = control, last - steered
-    if type(message) is Reading and (scan := recall(state, messages)):
-        (model, values, channel, readings, z, part), t = scan, message.t
+    if type(message) is Reading and (rows := encode_known(state, messages)):
+        (model, values, channel, readings, z, part), t = rows, message.t
         if unknown and not channel.places.isdisjoint(unknown):
             return None
         backlog = backlog if channel.linear else remember(backlog, t, z, part)
@@ -52,7 +52,7 @@ def usual_step(state: State, dynamics: Dynamics, messages: tuple[Any, ...]) -> E
         state if not channel or channel.linear else _new(State, (*state[:8], backlog, *state[9:]))
     )
     turns = [_new(Turn, (head, model, values, move, channel, readings, planned, readings, None))]
-    used, work = bytearray(1), workspace()
+    used, work = bytearray(1), scratch()
     arguments = (
         join((*latest, head, model, values, move)), used, memory,
         NO_KEYS if table is None else table, NO_KEYS if periods is None else periods,

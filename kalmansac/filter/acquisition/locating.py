@@ -15,7 +15,7 @@ from kalmansac._formulas import MOST_STARTS, is_built_in
 from kalmansac.filter.acquisition.resection import THRESHOLD, resect
 from kalmansac.filter.measurement.asking import EXPECT, SOLVE
 from kalmansac.filter.measurement.channels import Channel, Part
-from kalmansac.filter.measurement.workspace import fill, idle, workspace
+from kalmansac.filter.measurement.scratch import fill, idle, scratch
 from kalmansac.filter.state import Sighting, State, chart_of, in_own_angles
 from kalmansac.motion import Motion, strapdown
 from kalmansac.sensors.base import Compiled, Sensor
@@ -183,7 +183,7 @@ def _resect(
         found,
         inliers,
     )
-    count = (work := workspace()).call(resect, arguments, (_answer, (channel, context)))
+    count = (work := scratch()).call(resect, arguments, (_answer, (channel, context)))
     idle.append(work)
     return found[:count], inliers
 

@@ -17,7 +17,7 @@ from kalmansac.filter.cycle.loop import JUMPED, OVERFLOWED, cycle
 from kalmansac.filter.cycle.outcomes import FINDINGS
 from kalmansac.filter.cycle.tape import HEAD, encode_model
 from kalmansac.filter.measurement.channels import NO_KEYS, Part
-from kalmansac.filter.measurement.workspace import idle, workspace
+from kalmansac.filter.measurement.scratch import idle, scratch
 from kalmansac.filter.state import TAKEN, State
 from kalmansac.filter.status import STATUSES
 from kalmansac.motion import Motion
@@ -39,7 +39,7 @@ def advance(state: State, motion: Motion, turns: list[Turn], journal: list[Stret
     while turns:
         fields: Any = state
         memory, table, latest, status, resets = fields[TAKEN]
-        code, used, periods, work = [*latest], bytearray(len(turns)), state.periods, workspace()
+        code, used, periods, work = [*latest], bytearray(len(turns)), state.periods, scratch()
         for turn in turns:
             code += turn.head, turn.model, turn.values, turn.motion
         arguments = (
@@ -81,7 +81,7 @@ def innovations(turns: Sequence[Turn], x: Floats, slopes: bool = False) -> tuple
     jacobians, code = np.zeros((*errors.shape, x.shape[1] * slopes)), list[bytes]()
     for turn in turns:
         code += turn.model, turn.values
-    work = workspace()
+    work = scratch()
     arguments = join(code), np.array(x, float, order="C"), errors, jacobians
     work.call(innovate, arguments, (answer, (None, turns)))
     idle.append(work)

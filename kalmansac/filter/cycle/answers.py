@@ -11,7 +11,7 @@ from kalmansac._arrays import Ints, Records, triangular
 from kalmansac.filter.acquisition.locating import look_elsewhere
 from kalmansac.filter.measurement.asking import EXPECT, LOCATE, MOVE
 from kalmansac.filter.measurement.channels import Channel, Part
-from kalmansac.filter.measurement.workspace import fill
+from kalmansac.filter.measurement.scratch import fill
 from kalmansac.filter.state import State, chart_of, spin_of
 from kalmansac.motion.base import parts_of
 from kalmansac.sensors import Reading

@@ -68,8 +68,8 @@ def _piece(part: Motion) -> tuple[int, int, int, int, Floats]:
 
 # The rows of one turn: its model and values for the tape, its channel, its readings, their rows as
 # (rows, d), and the `Part` that was checked, perhaps an earlier reading's. A NamedTuple is slower.
-_Scan = tuple[bytes, bytes, Any, Sequence[Any], Floats, Any]
-_NO_SCANS: list[_Scan] = [(NO_MODEL, NOTHING, None, (), np.zeros((0, 0)), None)]
+_Encoded = tuple[bytes, bytes, Any, Sequence[Any], Floats, Any]
+_NO_READINGS: list[_Encoded] = [(NO_MODEL, NOTHING, None, (), np.zeros((0, 0)), None)]
 
 
 def plan(
@@ -93,14 +93,14 @@ def plan(
             readings = tuple([m for m in readings if m is not message]) if messages[1:] else ()
             keeps = not readings
     if not readings:
-        scans = _NO_SCANS
-    elif len(readings) == 1 and (scan := recall(state, readings)):
-        scans = [scan]
-    elif not (scans := _scans(state, readings)):
+        encoded = _NO_READINGS
+    elif len(readings) == 1 and (rows := encode_known(state, readings)):
+        encoded = [rows]
+    elif not (encoded := _by_sensor(state, readings)):
         state = enrol_all(_catch_up(state, dynamics, turns, journal), dynamics.motion, readings)
-        scans = _scans(state, readings)
+        encoded = _by_sensor(state, readings)
     starts = False
-    for _, _, channel, _, z, part in scans if readings else ():
+    for _, _, channel, _, z, part in encoded if readings else ():
         backlog = backlog if channel.linear else remember(backlog, t, z, part)
         starts = starts or not channel.places.isdisjoint(state.unknown)
     fields = state
@@ -109,16 +109,16 @@ def plan(
         if move is not STILL:
             head = encode_head(t, dt, age, linked, True, False)
             turns.append(Turn(head, NO_MODEL, NOTHING, move, None, (), state))
-        state, scans, move = _start(_catch_up(state, dynamics, turns, journal), dynamics, scans)
+        state, encoded, move = _start(_catch_up(state, dynamics, turns, journal), dynamics, encoded)
         dt = 0.0
     order = None
-    if len(scans) > 1:
-        order = _order(readings, scans) if len(readings) > len(scans) else None
-        for model, values, channel, own, _, _ in scans[:-1]:
+    if len(encoded) > 1:
+        order = _order(readings, encoded) if len(readings) > len(encoded) else None
+        for model, values, channel, own, _, _ in encoded[:-1]:
             head = encode_head(t, dt, age, linked, keeps, False)
             turns.append(Turn(head, model, values, move, channel, own, state))
             dt, move, linked, keeps = 0.0, STILL, state.placed, True
-    model, values, channel, own, _, _ = scans[-1]
+    model, values, channel, own, _, _ = encoded[-1]
     head = encode_head(t, dt, age, linked, keeps, True)
     turn = head, model, values, move, channel, own, state, readings, order
     turns.append(tuple.__new__(Turn, turn))
@@ -146,7 +146,7 @@ def _catch_up(state: State, dynamics: Dynamics, turns: list[Turn], journal: list
     return state
 
 
-def _scans(state: State, readings: Sequence[Reading]) -> list[_Scan]:
+def _by_sensor(state: State, readings: Sequence[Reading]) -> list[_Encoded]:
     """One for each sensor and shape of context; or none, if a sensor has no channel yet."""
     groups: dict[Any, list[Reading]] = {}
     channelled = {r.sensor.name for r in readings if not r.sensor.detects(r)}
@@ -155,13 +155,13 @@ def _scans(state: State, readings: Sequence[Reading]) -> list[_Scan]:
             return []
         shape = None if reading.context is None else reading.context.shape[1:]
         groups.setdefault((channel, shape), []).append(reading)
-    scans = [
-        (len(own) == 1 and recall(state, own)) or _encode(channel, own)
+    encoded = [
+        (len(own) == 1 and encode_known(state, own)) or _encode(channel, own)
         for (channel, _), own in groups.items()
     ]
-    if len(scans) > 1:
-        check_size([scan[4] for scan in scans], state.plane.shape[1])
-    return scans
+    if len(encoded) > 1:
+        check_size([rows[4] for rows in encoded], state.plane.shape[1])
+    return encoded
 
 
 def _form(reading: Reading) -> Any:
@@ -175,7 +175,7 @@ def _form(reading: Reading) -> Any:
     return z.shape, places, None if ids is None else str(ids.tolist())
 
 
-def recall(state: State, readings: Sequence[Reading]) -> _Scan | None:
+def encode_known(state: State, readings: Sequence[Reading]) -> _Encoded | None:
     """For one reading. Most differ from an earlier one only in their values."""
     sensor, z = readings[0][1:3]
     channel = state.channels.get(sensor.name)
@@ -186,7 +186,7 @@ def recall(state: State, readings: Sequence[Reading]) -> _Scan | None:
     return None
 
 
-def _encode(channel: Channel, readings: list[Reading]) -> _Scan:
+def _encode(channel: Channel, readings: list[Reading]) -> _Encoded:
     parts = [channel.check(reading) for reading in readings]
     check_size([part.z for part in parts], channel.states)
     part, (first, *others) = channel.join(parts), readings
@@ -202,21 +202,21 @@ def _encode(channel: Channel, readings: list[Reading]) -> _Scan:
 
 @np.errstate(all="ignore")  # wild rows are skipped
 def _start(
-    state: State, dynamics: Dynamics, scans: list[_Scan]
-) -> tuple[State, list[_Scan], bytes]:
+    state: State, dynamics: Dynamics, encoded: list[_Encoded]
+) -> tuple[State, list[_Encoded], bytes]:
     """As `starting.place`, with the move that says which hypothesis each new one comes from."""
-    count, parts = len(unpack(state.memory)["means"]), [p._replace(z=z) for *_, z, p in scans]
+    count, parts = len(unpack(state.memory)["means"]), [p._replace(z=z) for *_, z, p in encoded]
     state, parts = starting.place(state, dynamics.motion, parts)
-    scans = [(s[0], encode(part.z), *s[2:]) for s, part in zip(scans, parts, strict=True)]
+    encoded = [(s[0], encode(part.z), *s[2:]) for s, part in zip(encoded, parts, strict=True)]
     split = len(unpack(state.memory)["means"]) // count
-    return state, scans, encode_move(None, np.arange(count).repeat(split))
+    return state, encoded, encode_move(None, np.arange(count).repeat(split))
 
 
-def _order(readings: Sequence[Reading], scans: list[_Scan]) -> Ints:
+def _order(readings: Sequence[Reading], encoded: list[_Encoded]) -> Ints:
     """Where each row of the readings is among those of the turns."""
     spans, first = dict[int, list[range]](), 0
-    for _, _, _, own, z, _ in scans:
+    for _, _, _, own, z, _ in encoded:
         for reading in own:
-            rows = reading.z.size // z.shape[1]
-            spans.setdefault(id(reading), []).append(range(first, first := first + rows))
+            count = reading.z.size // z.shape[1]
+            spans.setdefault(id(reading), []).append(range(first, first := first + count))
     return np.fromiter(itertools.chain(*(spans[id(r)].pop(0) for r in readings)), np.int64)

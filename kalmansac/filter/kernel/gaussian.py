@@ -86,7 +86,7 @@ def condition(belief: Belief, lines: Floats, variance: float, gain: Floats) -> f
     Each line holds slopes h and then a value z = h x, with noise of this `variance`. Returns the
     normalised innovation squared. `gain` is room to work.
     """
-    mean, root, states, surprise = belief.mean, belief.root, lines.shape[1] - 1, 0.0
+    mean, root, states, nis = belief.mean, belief.root, lines.shape[1] - 1, 0.0
     for k in range(len(lines)):
         innovation, spread = lines[k, states], variance
         for i in range(len(mean)):
@@ -105,14 +105,14 @@ def condition(belief: Belief, lines: Floats, variance: float, gain: Floats) -> f
                     root[i, j] = old * kept - gain[i] * moved
                     gain[i] += old * slope
                 spread = wider
-        surprise += innovation * innovation / spread
+        nis += innovation * innovation / spread
         # Against a vast prior the line holds exactly, and going again mends what rounding left.
         for turn in range(3 if variance < 1e-20 * spread else 1):
             for j in range(states if turn else 0):
                 innovation = (innovation if j else lines[k, states]) - lines[k, j] * mean[j]
             for i in range(len(mean)):
                 mean[i] += gain[i] * (innovation / spread)
-    return surprise
+    return nis
 
 
 @kernel

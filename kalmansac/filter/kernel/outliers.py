@@ -25,7 +25,7 @@ class Outliers(NamedTuple):
     """As they are expected in one reading."""
 
     share: float  # of inliers
-    firmness: float  # of that share, in rows; infinite where at most one row is true
+    pseudo_count: float  # of that share, in rows; infinite where at most one row is true
     scale: float  # what makes `log_labelling` sum to one
     tilt: float  # the part of that which is for the rows' own odds
     rows: int
@@ -92,20 +92,20 @@ def expect_outliers(
         tilt -= math.log1p(share * math.expm1(own)) if own and batch.dims[i] else 0.0
     side = 0.0 if sensor.detects else outlier_side(priors, sensor)
     high, low = (math.log1p(side), math.log1p(-side)) if side else (0.0, 0.0)
-    firmness, scale = np.inf, tilt
+    pseudo_count, scale = np.inf, tilt
     if rows > 1 and not sensor.exclusive:
         most = priors.dispersion * max(0.5 / share, 1.0)
-        firmness = min(mode.chances + priors.share_count, most)
-        scale += math.lgamma(firmness) - math.lgamma(firmness + rows)
-        scale -= math.lgamma(share * firmness) + math.lgamma((1 - share) * firmness)
+        pseudo_count = min(mode.chances + priors.share_count, most)
+        scale += math.lgamma(pseudo_count) - math.lgamma(pseudo_count + rows)
+        scale -= math.lgamma(share * pseudo_count) + math.lgamma((1 - share) * pseudo_count)
     density = width, power, priors.knee**2, priors.scatter, high, low, core, edge
-    return Outliers(share, firmness, scale, tilt, rows, sensor.exclusive != 0, *density)
+    return Outliers(share, pseudo_count, scale, tilt, rows, sensor.exclusive != 0, *density)
 
 
 @kernel
 def unlearned(model: Outliers) -> Outliers:
     """The same, with every share of inliers as likely as any other."""
-    if model.firmness == np.inf:
+    if model.pseudo_count == np.inf:
         return model
     return Outliers(0.5, 2.0, model.tilt - math.lgamma(model.rows + 2), *model[3:])
 
@@ -113,18 +113,18 @@ def unlearned(model: Outliers) -> Outliers:
 @kernel
 def log_labelling(model: Outliers, inliers: float) -> float:
     """The log probability of one labelling, before the values are seen: a beta-binomial."""
-    if model.firmness == np.inf:
+    if model.pseudo_count == np.inf:
         return np.log(model.share / model.rows if inliers else 1 - model.share) + model.scale
-    a, b = model.share * model.firmness, (1 - model.share) * model.firmness
+    a, b = model.share * model.pseudo_count, (1 - model.share) * model.pseudo_count
     return math.lgamma(a + inliers) + math.lgamma(b + model.rows - inliers) + model.scale
 
 
 @kernel
 def log_odds(model: Outliers, inliers: float) -> float:
     """That one more row is true, beside so many that are."""
-    if model.firmness == np.inf:
+    if model.pseudo_count == np.inf:
         return log_labelling(model, 1.0) - log_labelling(model, 0.0)
-    a, b = model.share * model.firmness, (1 - model.share) * model.firmness
+    a, b = model.share * model.pseudo_count, (1 - model.share) * model.pseudo_count
     return math.log((a + inliers) / (b + max(model.rows - 1 - inliers, 0.0)))
 
 

@@ -113,9 +113,9 @@ def weigh(scan: Scan, parents: Mixture, groups: Groups, hinted: bool) -> tuple[C
                 reach, rarity = 0.0, 0.0
                 if not hinted:
                     reach, rarity = _scatter_place(scan, innovation, lines, group.rows, variance)
-                surprise, volume = _measure(innovation, parents.levels[p])
+                nis, volume = _measure(innovation, parents.levels[p])
                 rarity += math.log(usual_inliers(scan.ahead.outliers) / group.rows)
-                births[g] = sighted + fit + rarity - (surprise + volume) / 2
+                births[g] = sighted + fit + rarity - (nis + volume) / 2
                 children.changes[_bear(children, parents, scan.slot, p, g, births[g])].reach = reach
                 continue
             lowest = -np.inf if ghost else floor
@@ -182,7 +182,7 @@ def _compare(
 def _measure(innovation: _Innovation, levels: Ints) -> tuple[float, float]:
     """The normalised innovation squared and the log determinant, by an LDL' factorisation."""
     terms, factor, rank = innovation.terms, innovation.factor, len(innovation.residual)
-    surprise, volume, logs = 0.0, 1.0, 0.0
+    nis, volume, logs = 0.0, 1.0, 0.0
     for k in range(rank):
         residual = innovation.residual[k]
         for m in range(k + 1):
@@ -197,10 +197,10 @@ def _measure(innovation: _Innovation, levels: Ints) -> tuple[float, float]:
             else:  # rounding can leave less than nothing of a vast prior
                 factor[k, k] = 1 + max(value, 0.0)
         factor[rank, k] = residual
-        surprise, volume = surprise + residual**2 / factor[k, k], volume * factor[k, k]
+        nis, volume = nis + residual**2 / factor[k, k], volume * factor[k, k]
         if volume > FAR:
             logs, volume = logs + math.log(volume), 1.0
-    return surprise, logs + math.log(volume)
+    return nis, logs + math.log(volume)
 
 
 @kernel
@@ -220,18 +220,18 @@ def _climb(
         levels[k] = chosen[k] = own[k]
     for k in adapts:
         stays *= transition(priors, redraws[k], own[k], own[k])
-    surprise, volume = _measure(innovation, own)
+    nis, volume = _measure(innovation, own)
     # A repeated value is no new measurement: it says only that the target is still within reach.
     smallest = volume if scan.ahead.sticks else 0.0
     weight += smallest / 2
-    best = weight + math.log(stays) - (surprise + volume) / 2
+    best = weight + math.log(stays) - (nis + volume) / 2
     if best >= floor:
         _bear(children, parents, scan.slot, p, g, best)
-    least, promise = max(least, best + scan.minor), surprise + volume - 2 * scan.budget.promise
+    least, promise = max(least, best + scan.minor), nis + volume - 2 * scan.budget.promise
     for k in adapts:
         others, top, wider = stays / transition(priors, redraws[k], own[k], own[k]), -np.inf, volume
         # Less noise can only shrink the determinant, and more can only shrink the innovation.
-        needed = math.exp(min(least - weight + surprise / 2, 1.0)) / others
+        needed = math.exp(min(least - weight + nis / 2, 1.0)) / others
         for rung in range(RUNGS):
             chance = transition(priors, redraws[k], own[k], rung)
             if rung != own[k] and chance > needed:

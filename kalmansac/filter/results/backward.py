@@ -139,7 +139,7 @@ def _step_back(
                 total -= gain[i, m] * joint[m, j]
             gain[i, j] = total * inverse
     for j in range(n):
-        column[j] = _surprise(link, mean, x[1], periods, j)
+        column[j] = _residual(link, mean, x[1], periods, j)
     pulled = zeros(arena, (n, n), np.float64)
     for i in range(n):
         x[0, i] = mean[i]
@@ -157,11 +157,11 @@ def _step_back(
     copy_all(link.F, matrices[MOVE])
     copy_all(link.noise, matrices[NOISE])
     for j in range(n):
-        vectors[SHOCK, j] = _surprise(link, x[0], x[1], periods, j)
+        vectors[SHOCK, j] = _residual(link, x[0], x[1], periods, j)
 
 
 @kernel
-def _surprise(link: _Link, earlier: Floats, later: Floats, periods: Floats, j: int) -> float:
+def _residual(link: _Link, earlier: Floats, later: Floats, periods: Floats, j: int) -> float:
     error = later[j] - link.drift[j]
     for m in range(len(earlier)):
         error -= link.F[j, m] * earlier[m]
@@ -188,6 +188,6 @@ def _is_apart(link: _Link, root: Floats, periods: Floats, x: Floats, P: Floats) 
             for m in range(len(P)):
                 total += link.F[i, m] * root[m, j]
             variance += total * total + (link.noise[i, j] ** 2 if j < len(P) else 0.0)
-        if _surprise(link, x[0], x[1], periods, i) ** 2 > 16 * variance:
+        if _residual(link, x[0], x[1], periods, i) ** 2 > 16 * variance:
             return True
     return False

@@ -17,7 +17,7 @@ Answer = Callable[[Records, int, int, int, Any], None]
 _FIRST_WORDS = 2**20
 
 
-class Workspace:
+class Scratch:
     def __init__(self) -> None:
         self.words, server = np.empty(_FIRST_WORDS), self._serve()
         next(server)
@@ -29,7 +29,7 @@ class Workspace:
     def call(self, entry: Callable[..., Any], arguments: Any, asked: tuple[Answer, Any]) -> Any:
         """The entry's result, for these words and addresses and then its own arguments.
 
-        If it raises, the workspace is of no more use.
+        If it raises, this one is of no more use.
         """
         self._asked, result = asked, None
         while self._error is None:
@@ -71,10 +71,10 @@ class Workspace:
         query["notes"] = 0
 
 
-idle: list[Workspace] = []
+idle: list[Scratch] = []
 
 
-def workspace() -> Workspace:
+def scratch() -> Scratch:
     """One that no other thread is using, nor a step that has called a user's model.
 
     Append it to `idle` when its words have been read.
@@ -82,7 +82,7 @@ def workspace() -> Workspace:
     try:
         return idle.pop()
     except IndexError:
-        return Workspace()
+        return Scratch()
 
 
 def fill(query: Records, rows: int, z: Floats, slopes: Floats | None) -> None:
