@@ -23,7 +23,7 @@ Class = TypeVar("Class", bound=type)
 
 #: Whether Numba is a version whose private parts were tested. Any other is used through its public
 #: interface alone, and so takes longer to compile and to run.
-TESTED = (0, 61) <= numba.version_info.short <= (0, 68)
+TESTED = (0, 62) <= numba.version_info.short <= (0, 68)
 # Full fastmath would delete the checks for NaN.
 _OPTIONS = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
 _KERNEL = _WIDE = _ENTRY = _UNCOUNTED = _OPTIONS | {"no_cfunc_wrapper": True}
