@@ -99,7 +99,7 @@ def test_numba_s_private_parts_still_do_what_they_are_used_for():
     (kernel,) = [line for line in defined if "mixture_bound" in line]
     assert "internal" in kernel  # it was optimised with its entry
     assert len(kernel) < 2000  # its name is short, and its tuples come by address
-    assert "NRT_incref" not in code
+    assert not any(own.target_context.enable_nrt for own in compiled.overloads.values())
 
 
 def test_any_other_numba_is_used_through_its_public_interface(tmp_path):

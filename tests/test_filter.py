@@ -1,4 +1,3 @@
-import gc
 import pickle
 import subprocess
 import sys
@@ -187,7 +186,6 @@ def test_memory_does_not_grow_even_if_every_sensor_is_new():
     for t in range(1500):
         kf.step(Position(1 + t * 1e-6).reading(t, rng.normal(0, 30, (5, 2))))
         if t % 100 == 99:
-            gc.collect()
             sizes.append(len(pickle.dumps(kf)))
     assert max(sizes) < min(3 * min(sizes), 200_000)
 

@@ -34,6 +34,7 @@ from kalmansac.filter.state import NOTHING, PLANNED, SETUP, TAKEN, State, enrol
 from kalmansac.motion.base import Compiled, Control, Motion, parts_of
 from kalmansac.sensors import Reading
 
+_MOST_MOVES = 8  # that a motion keeps, since rounding makes a few periods out of one
 _MOST_FORMS, _LARGEST_FORM = 64, 2**17  # that a channel keeps; and the bytes of one
 
 
@@ -48,15 +49,17 @@ class Dynamics:
         self._kept = motion.linear and own and not motion.timeout
         if motion.timeout and (len(motion.states) < 3 or motion.inputs < 2):
             raise ValueError("a motion with a timeout must have Wheeled's states and controls")
-        self._last: tuple[float, Floats | None, bytes] = 0.0, None, STILL
+        self._moves: dict[tuple[float, bytes], bytes] = {}
 
     def encode(self, dt: float, control: Floats) -> bytes:
         if not self._kept:
             return self._before + control.tobytes() + self._after
-        if (last := self._last)[0] != dt or last[1] is not control:
+        if (code := self._moves.get(key := (dt, control.tobytes()))) is None:
             move = self.motion._move(dt, control, np.zeros((1, len(self.motion.states))))
-            self._last = last = dt, control, encode_move(move)
-        return last[2]
+            if len(self._moves) >= _MOST_MOVES:
+                self._moves.clear()
+            code = self._moves[key] = encode_move(move)
+        return code
 
 
 def _piece(part: Motion) -> tuple[int, int, int, int, Floats]:

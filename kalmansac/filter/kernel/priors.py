@@ -122,7 +122,7 @@ class Budget(NamedTuple):
     reach: float = 18.0  # a row this far past its gate, in squared deviations, starts no group
     sure: float = 4.0  # log odds of a label that needs no soft weight
     pivotal: float = 0.6  # a row with this leverage gets a hypothesis, and not a soft weight
-    convincing: float = 0.8  # the probability at which another object is reported
+    convincing: float = 0.6  # the probability at which another object is reported
     notable: float = 0.1  # the probability at which a far hypothesis widens P
 
 

@@ -17,7 +17,7 @@ from kalmansac.filter.kernel.modes import learn_noise
 from kalmansac.filter.kernel.outliers import learn_share
 from kalmansac.filter.kernel.rows import project, view_of
 from kalmansac.filter.kernel.scan import Scan
-from kalmansac.filter.kernel.weighing import Children, unit_variance
+from kalmansac.filter.kernel.weighing import Children, side, unit_variance
 
 
 @kernel
@@ -25,8 +25,7 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
     """List the children to keep, most important first.
 
     A minor one is kept only if it is its parent's best, or among the best of its kind: those that
-    take the same group, in the same way. Other objects' are minor only beside their own total. Else
-    a light object would lose at each reading the changes of level that the leader's keeps.
+    take the same group, in the same way. It is minor beside the total of its `side`.
     """
     arena, budget, count = scan.arena, scan.budget, children.size[0]
     components, changes, leader = (
@@ -38,13 +37,14 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
     bests = take(arena, (parents.size[0] + 4 * (groups.size[0] + 1),), np.float64)
     for k in range(len(bests)):
         bests[k] = -np.inf
-    masses = zeros(arena, (2,), np.float64)  # of the leader's object, and of the others
+    masses = zeros(arena, (2,), np.float64)
     for c in range(count):
         child, change = components[c], changes[c]
-        way = 2 * (child.object != leader or change.stuck == 1.0) + change.promising
+        own, other = side(scan, parents, child), child.object != leader or change.stuck == 1.0
+        way = 2 + own * change.promising if other else change.promising
         kinds[c] = parents.size[0] + 4 * (child.group + 1) + way
         if child.seen_by == TARGET and child.weight > -np.inf:
-            masses[int(child.object != leader)] += math.exp(child.weight)
+            masses[own] += math.exp(child.weight)
             bests[change.parent] = max(bests[change.parent], child.weight)
             bests[kinds[c]] = max(bests[kinds[c]], child.weight)
     minors = scan.minor + np.log(masses[0]), scan.minor + np.log(masses[1])
@@ -58,7 +58,7 @@ def select(scan: Scan, parents: Mixture, children: Children, groups: Groups, ord
         # Channels have no ghosts to wait in, so the same goes for one that explains more of them.
         if g > 0 and weight == best and not scan.sensor.detects:
             least *= 3 if groups.records[g].rows > groups.records[0].rows + 1 else 1
-        minor = minors[int(components[c].object != leader)]
+        minor = minors[side(scan, parents, components[c])]
         if weight > least and (wanted or weight > min(minor, best + light)):
             # The best of a kind comes sooner, as does one that is gaining.
             gain = max(weight - parents.components[changes[c].parent].weight, 0.0)

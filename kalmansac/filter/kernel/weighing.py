@@ -76,8 +76,7 @@ def weigh(scan: Scan, parents: Mixture, groups: Groups, hinted: bool) -> tuple[C
     stale, staleness = _best_fit(scan, parents, groups)
     for p in range(last + (not trusted)):
         parent, ghost = parents.components[p], parents.components[p].seen_by != TARGET
-        # As in `select`, other objects are pruned apart from the leader's.
-        sighted, best = parent.weight, bests[int(parent.object != parents.components[0].object)]
+        sighted, best = parent.weight, bests[side(scan, parents, parent)]
         if ghost and (parent.seen_by != scan.slot or trusted):
             _bear(children, parents, scan.slot, p, -1, parent.weight)
             continue
@@ -123,6 +122,17 @@ def weigh(scan: Scan, parents: Mixture, groups: Groups, hinted: bool) -> tuple[C
             top = _climb(scan, innovation, parents, p, g, sighted + fit, least, lowest, children)
             best[g] = best[g] if ghost else max(best[g], top)
     return children, births
+
+
+@kernel
+def side(scan: Scan, parents: Mixture, component: Any) -> int:
+    """1 for another object than the leader's, at a reading that cannot tell them apart; else 0.
+
+    The sides are pruned apart. Else a light object would lose, at every reading of a fast sensor,
+    the changes of level that the leader's keeps.
+    """
+    places = scan.ahead.structure.relocates or scan.ahead.structure.shifts
+    return int(component.object != parents.components[0].object and not places)
 
 
 @kernel
