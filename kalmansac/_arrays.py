@@ -49,8 +49,8 @@ def shaped(name: str, array: Floats, shape: tuple[int, ...]) -> Floats:
 
 
 def timestamp(name: str, value: float) -> float:
-    if type(value) is float and math.isfinite(value):
-        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
     try:
         # NumPy would turn its own times into a count of whatever unit they have.
         time = math.nan if isinstance(value, _NUMPY_TIMES) else float(value)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arena import Arena
-from kalmansac._arrays import Floats, Mask, Records, frozen
+from kalmansac._arrays import FLOAT, Floats, Mask, Records, frozen
 from kalmansac.filter.cycle.advancing import Stretch
 from kalmansac.filter.cycle.answers import Turn
 from kalmansac.filter.cycle.outcomes import FINDINGS, read_outcome
@@ -34,6 +34,7 @@ from kalmansac.motion.strapdown import fields
 from kalmansac.sensors import Reading
 
 _X = FINDINGS.itemsize  # where x starts in an outcome; then come P and the inliers
+_BOOL = np.dtype(bool)
 _sizes = struct.Struct("2q").unpack_from  # its states and rows
 
 
@@ -89,13 +90,13 @@ class Estimate:
     @property
     def x(self) -> Floats:
         """The state, in the order of the motion's `states`."""
-        return np.frombuffer(self._report, float, self._state.plane.shape[1], _X)
+        return np.frombuffer(self._report, FLOAT, _sizes(self._report)[0], _X)
 
     @property
     def P(self) -> Floats:
         """Its covariance, with lasting errors and rival hypotheses. What is unobserved is vast."""
-        n = self._state.plane.shape[1]
-        return np.ndarray((n, n), float, self._report, _X + 8 * n)
+        n, _ = _sizes(self._report)
+        return np.ndarray((n, n), FLOAT, self._report, _X + 8 * n)
 
     @property
     def bound(self) -> float:
@@ -117,7 +118,7 @@ class Estimate:
             turns, found = self._collected()
             return frozen(found.inliers[row_order(turns, found.findings)])
         n, rows = _sizes(self._report)
-        return np.frombuffer(self._report, bool, rows, _X + 8 * n * (n + 1))
+        return np.frombuffer(self._report, _BOOL, rows, _X + 8 * n * (n + 1))
 
     @property
     def distances(self) -> Floats:
