@@ -14,10 +14,12 @@ from kalmansac._arrays import Floats, Mask
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.cycle.planning import enrol_all
 from kalmansac.filter.results.track import Track
+from kalmansac.filter.status import Mode
 from kalmansac.filter.tracker import KalmanSAC
 
 UNOBSERVED = 1e5  # a state this many times less certain than a reading has not been observed
 PIECE = 4096  # steps
+_LOOKS = 100  # steps between looks at an IMU's health
 _ROUNDING = 1e-4  # of a period
 
 
@@ -26,6 +28,7 @@ class Piece(NamedTuple):
     plan: Plan
     track: Track
     unobserved: Mask  # for each step and state
+    noisy: list[bool]  # whether an IMU was, at some of the steps
     kept: Mask | None = None  # the steps that are written, if not all
 
 
@@ -48,7 +51,8 @@ def follow(
             first = np.logical_and.accumulate(std > early) & unheard
             unheard = first[-1]
             kept, last = ticks(track.t, rate, last) if rate else None, track.t[-1]
-            yield Piece(key, plan, track, first | (std > late), kept)
+            noisy = [e.health["IMU"].mode is Mode.NOISY for e in track._estimates[::_LOOKS]]
+            yield Piece(key, plan, track._bare(), first | (std > late), noisy, kept)
 
 
 def period_of(t: Any, rate: float) -> Any:
@@ -87,4 +91,4 @@ def _tracks(
         elif len(track):
             yield track
     if pieces and len(track := Track._join(pieces).smooth()):
-        yield track if plan.motion.imu else track._bare()
+        yield track

@@ -12,13 +12,13 @@ from kalmansac._arrays import Ints
 from kalmansac.cli.following import PIECE, UNOBSERVED, Piece
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.results.track import Track
-from kalmansac.filter.status import Mode, Status
+from kalmansac.filter.status import Status
 from kalmansac.io.cells import typed
 from kalmansac.io.frames import described, stacked
 from kalmansac.io.output import unused
 from kalmansac.plot import Marks, marks_of
 
-_LOOKS, _OFTEN = 100, 0.2  # steps between looks at an IMU's health; and a share of those
+_OFTEN = 0.2  # of the looks at an IMU's health
 _VERDICTS = np.array(["skipped", "inlier", "outlier"], object)
 
 
@@ -120,9 +120,8 @@ class Summary:
         counts["inliers"] += int(np.count_nonzero(track.inliers))
         counts["lost"] += track.status.tolist().count(Status.LOST)
         self._resets[piece.key] = int(track.resets[-1])
-        for estimate in track._estimates[::_LOOKS] if motion.imu else ():
-            counts["looks"] += 1
-            counts["noisy"] += estimate.health["IMU"].mode is Mode.NOISY
+        counts["looks"] += len(piece.noisy)
+        counts["noisy"] += sum(piece.noisy)
         if not self.placed:
             place = motion.states.index((motion.positions or motion.states)[0])
             self.placed = not piece.unobserved[:, place].all()
