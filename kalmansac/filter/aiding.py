@@ -9,7 +9,7 @@ import numpy as np
 from kalmansac._arrays import shaped
 from kalmansac.filter.cycle.advancing import Stretch, advance
 from kalmansac.filter.cycle.answers import Turn
-from kalmansac.filter.cycle.outcomes import first_outcome
+from kalmansac.filter.cycle.outcomes import estimate_in
 from kalmansac.filter.cycle.planning import Dynamics, enrol_all, plan
 from kalmansac.filter.cycle.tape import encode_move
 from kalmansac.filter.inertial import navigating
@@ -78,7 +78,5 @@ def _aid(
     state = advance(
         plan(state, dynamics, t, readings, turns, journal, code), motion, turns, journal
     )
-    last = first_outcome(journal[-1].outcomes[journal[-1].last :])
-    return Estimate(
-        navigating.depart(state, last.x, last.P, last.findings[0].usable), journal, earlier
-    )
+    _, outcomes, last, _ = journal[-1]
+    return Estimate(navigating.depart(state, *estimate_in(outcomes[last:])), journal, earlier)

@@ -76,5 +76,9 @@ def ancestry(move: Move, origin: int) -> tuple[int, int]:
     return view, move.parents[origin] if len(move.parents) and origin >= 0 else origin
 
 
-def first_outcome(outcomes: Floats) -> Outcome:
-    return read_outcome(Arena(outcomes, np.zeros(1, np.int64)))[0]
+def estimate_in(outcome: Floats) -> tuple[Floats, Floats, int]:
+    """Views of its x and P, and its usable rows. In Python, `read_outcome` is slow."""
+    findings, first = np.ndarray((), FINDINGS, outcome), FINDINGS.itemsize // 8
+    n = int(findings["states"])
+    moments = outcome[first : first + n + n * n]
+    return moments[:n], moments[n:].reshape(n, n), int(findings["usable"])

@@ -35,7 +35,7 @@ from kalmansac.motion.base import Compiled, Control, Motion, parts_of
 from kalmansac.sensors import Reading
 
 _MOST_MOVES = 8  # that a motion keeps, since rounding makes a few periods out of one
-_MOST_FORMS, _LARGEST_FORM = 64, 2**17  # that a channel keeps; and the bytes of one
+_MOST_FORMS, _LARGEST_FORM = 24, 2**17  # that a channel keeps; and the bytes of one
 
 
 class Dynamics:

@@ -206,7 +206,7 @@ def compress(
         earlier = 0.0
         for line in range(rank):
             earlier += lines[line, j] * lines[line, j]
-        if length * length <= _ROUNDING * earlier:  # it depends on earlier columns
+        if not length * length > _ROUNDING * earlier:  # it depends on earlier columns, or is wild
             continue
         length = math.copysign(length, work[j, rank])
         work[j, rank] += length

@@ -22,7 +22,7 @@ def broadcast_std(std: Floats, z: Floats, d: int) -> Floats:
         raise ValueError(
             f"std has shape {std.shape}, expected one that broadcasts to {(len(z), d)}"
         ) from None
-    if math.isnan(full.sum()) and (np.isnan(full) & np.isfinite(z)).any():
+    if math.isnan(full.min(initial=0.0)) and (np.isnan(full) & np.isfinite(z)).any():
         raise ValueError("std is NaN for a value that is not missing")
     return full
 
