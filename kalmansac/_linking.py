@@ -7,7 +7,6 @@ override private parts of Numba, so `_jit` imports them only beside a version th
 
 from __future__ import annotations
 
-import gc
 import hashlib
 import zlib
 from typing import Any
@@ -18,6 +17,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, DefaultPassBuilder, Flags
 from numba.core.funcdesc import default_mangler
 
+from kalmansac._garbage import few_collections
 from kalmansac._lowering import MODELS, LoweringPass
 
 # For closures, `with`, array expressions and the like, which uncounted code does not have.
@@ -129,12 +129,8 @@ class KernelCompiler(Compiler):
         library.lean = not state.flags.nrt and ".filter." in function.__module__
         library.vectorises = self.wide or not library.lean
         library.enable_object_caching()
-        usual = gc.get_threshold()
-        gc.set_threshold(usual[0] and 100_000, 2**30)  # the usual would take a seventh of the time
-        try:
+        with few_collections(100_000, 2**30):  # the usual would take a seventh of the time
             return super().compile_extra(function)
-        finally:
-            gc.set_threshold(*usual)
 
     def define_pipelines(self) -> list[Any]:
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)

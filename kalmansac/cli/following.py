@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import gc
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kalmansac._arrays import Floats, Mask
+from kalmansac._garbage import few_collections
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.cycle.planning import enrol_all
 from kalmansac.filter.results.track import Track
@@ -64,17 +63,6 @@ def ticks(t: Floats, rate: float, last: float = -np.inf) -> Mask:
     return np.diff(period_of(np.append(last, t), rate)) > 0
 
 
-@contextlib.contextmanager
-def _few_collections() -> Iterator[None]:
-    """A piece's many small tuples hold no cycles, and would each be looked at several times."""
-    usual = gc.get_threshold()
-    gc.set_threshold(10 * PIECE)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-
-
 def _tracks(
     kf: KalmanSAC, plan: Plan, smooth: bool, rate: float | None, progress: Callable[[int], Any]
 ) -> Iterator[Track]:
@@ -82,7 +70,7 @@ def _tracks(
     ends = times[ticks(times, rate)] if rate else None
     for first in range(0, len(times), PIECE):
         end = times[first + PIECE] if first + PIECE < len(times) else np.inf
-        with _few_collections():
+        with few_collections(10 * PIECE):  # a piece's many small tuples hold no cycles
             track = kf.run(plan.messages(times[first], end, False, ends))
             track = track if smooth or plan.motion.imu else track._bare()
         progress(min(PIECE, len(times) - first))

@@ -16,7 +16,6 @@ class Status(StrEnum):
 
 
 STATUSES = tuple(Status)  # in the order of the kernel's codes
-CODES = {status: code for code, status in enumerate(STATUSES)}
 
 
 class Mode(StrEnum):

@@ -64,9 +64,7 @@ def advance(state: State, motion: Motion, turns: list[Turn], journal: list[Stret
                 latest[turn.channel.slot] = turn.values  # type: ignore[union-attr]
         table = outcomes[lasts:remembers] if remembers > lasts else None
         changed = outcomes[remembers:], table, latest, STATUSES[standing], resets
-        state = tuple.__new__(
-            State, changed + fields[TAKEN.stop :]
-        )  # a NamedTuple's own ways are slow
+        state = tuple.__new__(State, changed + fields[TAKEN.stop :])  # `_replace` is slow
         journal.append(tuple.__new__(Stretch, (done, outcomes, last, moves)))
     return state
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from kalmansac.filter.cycle.advancing import Stretch
 from kalmansac.filter.cycle.answers import Turn
 from kalmansac.filter.cycle.outcomes import FINDINGS, read_outcome
 from kalmansac.filter.inertial.branching import are_shifted, usual_level
+from kalmansac.filter.inertial.navigating import is_silent
 from kalmansac.filter.kernel.health import LOST_AFTER
 from kalmansac.filter.kernel.memory import SHIFTS, unpack
 from kalmansac.filter.kernel.mixture import TARGET
-from kalmansac.filter.kernel.modes import SILENT
 from kalmansac.filter.kernel.outliers import inlier_share, outlier_side
 from kalmansac.filter.results.collecting import (
     Collected,
@@ -59,11 +59,13 @@ class Rival(NamedTuple):
     rows: Mask  #: which of this step's rows they are
 
 
-def _health_of_imu(sums: Any, level: float) -> Health:
-    """Its noise is what the other sensors have shown, at this `level` of the ladder."""
-    scale, heard = math.sqrt(level), sums.sampled > -math.inf
+def _health_of_imu(state: State) -> Health:
+    """Its noise is what the other sensors have shown, as the level of its ladder."""
+    assert state.sums is not None
+    sums = fields(state.sums)
+    scale, heard = math.sqrt(usual_level(state.memory)), sums.sampled > -math.inf
     mode = Mode.NOISY if scale > 5 else Mode.HEALTHY
-    mode = Mode.BLIND if sums.now - sums.sampled > SILENT * (sums.period or 1.0) else mode
+    mode = Mode.BLIND if is_silent(state) else mode
     return Health(1.0, float(scale), 0.0, 0, mode, 0.0, float(sums.sampled) if heard else None)
 
 
@@ -114,7 +116,7 @@ class Estimate:
     @property
     def inliers(self) -> Mask:
         """Whether each row of `readings`, in order, was accepted."""
-        if self._journal[-1].last or len(self._journal) > 1:
+        if self._has_several_turns():
             turns, found = self._collected()
             return frozen(found.inliers[row_order(turns, found.findings)])
         n, rows = _sizes(self._report)
@@ -123,7 +125,7 @@ class Estimate:
     @property
     def distances(self) -> Floats:
         """How far each row is from the track, in its stated deviations; NaN if it was skipped."""
-        if self._journal[-1].last or len(self._journal) > 1:
+        if self._has_several_turns():
             turns, found = self._collected()
             return frozen(final_distances(turns, found)[row_order(turns, found.findings)])
         return frozen(unpack(self._state.memory)["distances"].copy())
@@ -183,9 +185,7 @@ class Estimate:
                 float(sensor["fused"]) if sensor["fused"] > -math.inf else None,
             )
         if self._state.sums is not None:
-            health["IMU"] = _health_of_imu(
-                fields(self._state.sums), usual_level(self._state.memory)
-            )
+            health["IMU"] = _health_of_imu(self._state)
         return health
 
     @property
@@ -214,10 +214,13 @@ class Estimate:
         turns, outcomes = joined(self._journal)
         return turns, collect(turns, outcomes, self._state.plane[:0])
 
+    def _has_several_turns(self) -> bool:
+        return self._journal[-1].last > 0 or len(self._journal) > 1
+
     def _findings(self) -> Records:
-        _, outcomes, last, _ = self._journal[-1]
-        several = last or len(self._journal) > 1
-        return self._collected()[1].findings if several else np.ndarray(1, FINDINGS, outcomes)
+        if self._has_several_turns():
+            return self._collected()[1].findings
+        return np.ndarray(1, FINDINGS, self._report)
 
     def __repr__(self) -> str:
         x, inliers = np.array2string(self.x, precision=4), self.inliers

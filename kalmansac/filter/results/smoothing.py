@@ -20,7 +20,7 @@ from kalmansac.filter.results.collecting import collect, distances_at, joined, r
 from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.results.reckoning import Reckoning
 from kalmansac.filter.state import chart_of
-from kalmansac.filter.status import CODES
+from kalmansac.filter.status import STATUSES
 from kalmansac.motion.strapdown import TURNS, fields, retract
 
 
@@ -75,7 +75,10 @@ def smooth_with_samples(estimates: Sequence[Estimate]) -> Smoothed:
     last = np.cumsum(~sampled + np.array([len(estimate._earlier) for estimate in estimates])) - 1
     n, own = len(estimates[0].x), last[~sampled].tolist()
     x, P = np.empty((len(last), n)), np.empty((len(last), n, n))
-    status, resets = np.array([CODES[e.status] for e in estimates]), 0 * last + estimates[0].resets
+    status, resets = (
+        np.array([STATUSES.index(e.status) for e in estimates]),
+        0 * last + estimates[0].resets,
+    )
     for node, group in itertools.groupby(np.flatnonzero(sampled).tolist(), last.__getitem__):
         steps = list(group)
         samples = [estimates[k] for k in steps]
