@@ -10,15 +10,21 @@ from typing import Any
 import numpy as np
 
 from kalmansac.cli.plan import Plan
-from kalmansac.filter.messages import Message
-from kalmansac.filter.tuning.stretches import Followed, Stretches, line_search, log_likelihood
+from kalmansac.filter.tuning.alignment import SURE
+from kalmansac.filter.tuning.stretches import (
+    Followed,
+    Stretches,
+    delayed,
+    line_search,
+    log_likelihood,
+)
+from kalmansac.io.log import Log
 from kalmansac.motion import RandomWalk, Wheeled
-from kalmansac.sensors import Range, Reading
+from kalmansac.sensors import Range
 from kalmansac.setup.build import Models
 from kalmansac.setup.guesses import rounded, usual_lasting, with_lasting
 
 _ODOMETRY = "odometry_scale"
-_SURE = 4.0  # deviations by which a scale must differ from none
 _LEAST_SCALE = 0.01  # a smaller one is left to the lasting errors
 _DELAY_STEP, _DELAY_STEPS = 0.1, 20  # seconds; and the most such steps either way
 _DELAY_GAIN = 15.0  # in log likelihood
@@ -50,7 +56,7 @@ def with_scales(plan: Plan, stretches: Callable[[Plan], Stretches]) -> Plan:
     shown = {
         name: (value, deviation)
         for name, (value, deviation) in found.items()
-        if abs(value) > max(_SURE * deviation, _LEAST_SCALE)
+        if abs(value) > max(SURE * deviation, _LEAST_SCALE)
     }
     if not shown:
         return plan
@@ -89,7 +95,7 @@ def likeliest_delays(plan: Plan, stretches: Stretches) -> dict[str, tuple[float,
 
     def fit(name: str, steps: float) -> float:
         delays = {key: delay for key, (delay, _) in found.items()} | {name: steps * _DELAY_STEP}
-        return log_likelihood(stretches.follow(plan.motion, functools.partial(_delayed, delays)))
+        return log_likelihood(stretches.follow(plan.motion, functools.partial(delayed, delays)))
 
     names = [own.name for own in plan.models.sensors if own.name not in plan.timed]
     while names:
@@ -106,17 +112,13 @@ def likeliest_delays(plan: Plan, stretches: Stretches) -> dict[str, tuple[float,
     return found
 
 
-def with_delays(plan: Plan, delays: dict[str, tuple[float, float]]) -> Plan:
-    logs = []
-    for sensor, log in plan.sources:
-        delay, _ = delays.get(sensor.name, (0.0, 0.0))
-        logs.append(log.but(t=log.t - delay, delay=delay) if delay else log)
-    found = {f"{name}: delay": pair for name, pair in delays.items()}
-    return replace(plan, readings=logs, found=plan.found | found)
+def with_delays(plan: Plan, delays: dict[str, tuple[float, float]], clock: float = 0.0) -> Plan:
+    """On a clock that reads so much later than that of the odometry or the IMU."""
 
+    def moved(log: Log, delay: float) -> Log:
+        return log.but(t=log.t - delay, delay=log.delay + delay) if delay else log
 
-def _delayed(delays: dict[str, float], messages: list[Message]) -> list[Message]:
-    return [
-        m._replace(t=m.t - delays.get(m.sensor.name, 0.0)) if isinstance(m, Reading) else m
-        for m in messages
-    ]
+    logs = [moved(log, delays.get(own.name, (0.0,))[0] - clock) for own, log in plan.sources]
+    found = plan.found | {f"{name}: delay": pair for name, pair in delays.items()}
+    odometry = plan.odometry and moved(plan.odometry, -clock)
+    return replace(plan, readings=logs, odometry=odometry, found=found)

@@ -56,7 +56,9 @@ def saved(plan: Plan, tables: dict[str, Any], folder: Path, path: Path) -> str:
         own = {key: value for key, value in table_of(sensor).items() if key != "origin"}
         if log.std is not None:  # the rows state their own
             own["usual_std"] = own.pop("std")
-        own |= {"delay": log.delay} if log.delay else {}
+        # The controls have no delay in a config, so the others' count from their clock.
+        delay = round(log.delay - (plan.odometry.delay if plan.odometry else 0.0), 9)
+        own |= {"delay": delay} if delay else {}
         sensors.append(moved(table) | own)
     whole = tables | {"motion": list(map(table_of, plan.models.parts)), "sensors": sensors}
     whole |= {key: moved(tables[key]) for key in tables.keys() & {"odometry", "imu"}}

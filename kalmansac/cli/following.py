@@ -11,12 +11,11 @@ import numpy as np
 from kalmansac._arrays import Floats, Mask
 from kalmansac._garbage import few_collections
 from kalmansac.cli.plan import Plan
-from kalmansac.filter.results.estimate import Estimate
 from kalmansac.filter.results.track import Track
 from kalmansac.filter.state.enrolling import enrol_all
-from kalmansac.filter.status import Condition
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.setup.rig import UNOBSERVED
+from kalmansac.setup.trouble import faults_of
 
 PIECE = 4096  # steps
 _ROUNDING = 1e-4  # of a period
@@ -50,18 +49,8 @@ def follow(
             first = np.logical_and.accumulate(std > early) & unheard
             unheard = first[-1]
             kept, last = ticks(track.t, rate, last) if rate else None, track.t[-1]
-            looks = [_faults(sample) for piece in track._pieces for sample in piece.samples]
+            looks = [faults_of(sample) for piece in track._pieces for sample in piece.samples]
             yield Piece(key, plan, track._bare(), first | (std > late), looks, kept)
-
-
-def _faults(estimate: Estimate) -> set[str]:
-    """Each sensor's mode if it is shifted or stuck, and an IMU's if it is noisy."""
-    return {
-        health.mode.value
-        for name, health in estimate.health.items()
-        if health.mode in (Condition.SHIFTED, Condition.STUCK)
-        or (name == "IMU" and health.mode is Condition.NOISY)
-    }
 
 
 def period_of(t: Any, rate: float) -> Any:

@@ -33,18 +33,22 @@ class Plan:
     readings: list[Log]  # for each sensor
     frame: Frame | None
     odometry: Log | None = None  # or an IMU's samples
-    #: The value and the deviation of each scale and delay that its logs have shown.
+    #: The value and the deviation of each scale, delay and offset that its logs have shown.
     found: dict[str, tuple[float, float]] = field(default_factory=dict)
     timed: frozenset[str] = frozenset()  #: the sensors whose delay is stated
+    mounted: frozenset[str] = frozenset()  #: and those whose offset is
 
     @classmethod
     def built(cls, config: Config, logs: Sequence[Log], frame: Frame | None) -> Plan:
         """From a log for each of the config's sensors, in this frame."""
         logs = [own.heeded(log) for own, log in zip(config.sensors, logs, strict=True)]
         models = build(replace(config, frame=frame), logs)
-        pairs = zip(models.sensors, config.sensors, strict=True)
-        timed = frozenset(sensor.name for sensor, own in pairs if "delay" in own.settings)
-        return cls(models, logs, frame, timed=timed)
+
+        def stating(key: str) -> frozenset[str]:
+            pairs = zip(models.sensors, config.sensors, strict=True)
+            return frozenset(sensor.name for sensor, own in pairs if key in own.settings)
+
+        return cls(models, logs, frame, timed=stating("delay"), mounted=stating("offset"))
 
     @property
     def motion(self) -> Motion:

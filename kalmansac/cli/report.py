@@ -19,8 +19,8 @@ from kalmansac.io.frames import described, stacked
 from kalmansac.io.output import unused, with_distinct_names
 from kalmansac.plot import Marks, marks_of
 from kalmansac.setup.rig import UNOBSERVED
+from kalmansac.setup.trouble import OFTEN, is_troubled
 
-_OFTEN = 0.2  # of the rows, or of the looks at the sensors' health
 _VERDICTS = np.array(["skipped", "inlier", "outlier"], object)
 
 
@@ -127,11 +127,7 @@ class Summary:
 
     @property
     def is_troubled(self) -> bool:
-        """Whether the run went so badly that its config may be wrong."""
-        counts = self._counts
-        rejecting = counts["inliers"] < (1 - _OFTEN) * counts["judged"]
-        disagreeing = counts["noisy"] + counts["shifted"] > _OFTEN * counts["looks"]
-        return rejecting or disagreeing or any(self._resets.values())
+        return is_troubled(self._counts, any(self._resets.values()))
 
     def __str__(self) -> str:
         counts, objects = self._counts, len(self._resets)
@@ -147,7 +143,7 @@ class Summary:
         for fault in "shifted", "stuck":
             if seconds := round(self._seconds[fault]):
                 parts.append(f"a sensor was {fault} for about {seconds} s")
-        if (noisy := counts["noisy"] / max(counts["looks"], 1)) > _OFTEN:
+        if (noisy := counts["noisy"] / max(counts["looks"], 1)) > OFTEN:
             parts.append(f"the IMU was far noisier than stated {noisy:.0%} of the time")
         return ", ".join(parts)
 

@@ -94,11 +94,12 @@ def run(args: argparse.Namespace) -> None:
     import pyarrow
 
     from kalmansac.cli import many
+    from kalmansac.cli.aligning import aligned
     from kalmansac.cli.config import saved
     from kalmansac.cli.following import follow
-    from kalmansac.cli.mistakes import has_compass, likeliest_mistake
     from kalmansac.cli.noise import estimate_each, stretches_of
     from kalmansac.cli.outputs import write
+    from kalmansac.setup.mistakes import delay_advice, has_compass, likeliest_mistake
 
     if args.many:
         return many.run(args)
@@ -109,6 +110,8 @@ def run(args: argparse.Namespace) -> None:
     outputs = [path for path in (args.output, args.rows, args.plot, args.save_config) if path]
     given = args.config or args.log
     check_paths([given, *(log.table.path for log in plan.logs)], outputs, args.plot)
+    plan, unmended = aligned(plan)
+    plans[next(iter(plans))] = plan
     with all_or_none(outputs) as drafts:
         if guessed := any(own.models.guessed or own.models.rough for own in plans.values()):
             with progress("estimating noise", " passes") as bar:
@@ -139,9 +142,13 @@ def run(args: argparse.Namespace) -> None:
     if any(log.std is not None for own in plans.values() for log in own.logs):
         print("the rows' deviations are the log's own; a std that you give replaces them")
     print(summary)
-    if plan.motion.imu and (summary.is_troubled or has_compass(plan)):
+    for name, (found, stated) in unmended.items():
+        print(f"warning: {delay_advice(name, found, stated)}")
+    if plan.motion.imu and plan.odometry and (summary.is_troubled or has_compass(plan.models)):
+        delays = {name: delay for name, ((delay, _), _) in unmended.items()}
         with progress("looking for mistakes", " passes") as bar:
-            advice = likeliest_mistake(plan, stretches_of([plan], bar.update))
+            stretches = stretches_of([plan], bar.update)
+            advice = likeliest_mistake(plan.models, stretches, plan.odometry.z, delays)
         if advice:
             print(f"warning: {advice}")
     print(

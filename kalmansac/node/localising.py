@@ -15,6 +15,7 @@ from kalmansac.io.record import Record
 from kalmansac.node.early import Early
 from kalmansac.node.placing import matrix_of, place
 from kalmansac.node.preparing import compasses_of
+from kalmansac.setup.advising import Adviser
 from kalmansac.setup.config import Input
 from kalmansac.setup.rig import Rig
 from kalmansac.streaming.ordering import Timing
@@ -49,6 +50,7 @@ class Localiser:
         timing = Timing(live.lateness, live.window, live.rewind, timed=True)
         self._filter: Any = rig.filter()
         self._stepper = Stepper(self._filter, timing, 1, self.stats)
+        self._adviser = Adviser()
         self._compasses = compasses_of(rig)
         self._odometer = Odometer(rig.motion, _LEAP + self.period, compass=bool(self._compasses))
         self.heard: dict[str, tuple[float, float]] = {}  # when, and how long after the one before
@@ -77,6 +79,7 @@ class Localiser:
         except ValueError as error:
             return self._discard(own, "malformed", str(error))
         self.faults.pop(own.name, None)
+        self._adviser.hear(self.rig, item)
         self._queues[own.name].append(_Arrival(item, now, own.name))
 
     def step(self, now: float) -> None:
@@ -119,6 +122,7 @@ class Localiser:
         self._push(self._early.due(math.inf), now)
         self._stepper.end(0)
         self._work(now)
+        self._adviser.finish()
 
     def _discard(self, own: Input, fate: Literal["dropped", "malformed"], why: str) -> None:
         self.faults[own.name] = why
@@ -131,6 +135,7 @@ class Localiser:
     def _work(self, now: float) -> None:
         """The continuous pose goes through a backlog as it would have, had no tick been missed."""
         while estimate := self._stepper.pop():
+            self._adviser.see(self.rig, estimate)
             if self._shown + self.period <= estimate.t + self._ahead < now:
                 self._move(estimate)
 

@@ -63,7 +63,7 @@ class Rig:
         self._trail: Trail | None = None
         self.config, self.systems = config, tuple(systems)
         models = build(replace(config, frame=self.frame), systems=systems)
-        self.motion, self._prior = models.motion, models.prior
+        self.models, self.motion, self._prior = models, models.motion, models.prior
         self.sensors = {own.name: s for own, s in zip(config.sensors, models.sensors, strict=True)}
         # Bind each now, so that a mistake shows once, and not in every message.
         for name, sensor in self.sensors.items():

@@ -28,6 +28,7 @@ from kalmansac.io.mqtt.publisher import Publisher
 from kalmansac.io.mqtt.subscriber import Subscriber
 from kalmansac.io.mqtt.topic import Topic
 from kalmansac.io.settings import at
+from kalmansac.setup.advising import Adviser
 from kalmansac.setup.config import Input, Live, read_config
 from kalmansac.setup.implied import stated
 from kalmansac.setup.rig import Rig
@@ -55,6 +56,7 @@ class Session:
         self._destination = Publisher(Topic(args.output)) if args.output != "-" else None
         self._router = Router(inputs, args.by)
         self._saver = Saver(args.checkpoint, self._followers) if args.checkpoint else None
+        self._adviser = Adviser()
         self._closers: list[Callable[[], None]] = []
 
     async def run(self) -> None:
@@ -79,6 +81,7 @@ class Session:
                         await self._deliver()
             finally:
                 self._router.warn_of_unheard()
+                self._adviser.finish()
                 _log.info(self._stream.stats.summary)
 
     async def _deliver(self) -> None:
@@ -188,6 +191,8 @@ class Session:
                 continue
             items = self._read(intake, message.payload if progress else message)
             for item in progress.traced(message, items) if progress else items:
+                if isinstance(item, tuple):  # and not an error
+                    self._adviser.hear(item[0].rig, item[1])
                 yield item
         for item in intake.flush():
             yield item
@@ -210,6 +215,8 @@ class Session:
     async def _lines(self) -> AsyncIterator[str]:
         by, rate = self._args.by, self._live.rate
         async for run, result in self._stream:
+            if self._args.config:
+                self._adviser.see(run.rig, result)
             if rate and run.shown == (shown := period_of(result.t, rate)):
                 continue
             run.shown = shown if rate else 0.0

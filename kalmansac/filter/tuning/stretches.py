@@ -58,6 +58,14 @@ def log_likelihood(tracks: Followed) -> float:
     return math.fsum(e.log_likelihood for track in tracks for e in track[len(track[0].x) :])
 
 
+def delayed(delays: Mapping[str, float], messages: list[Message]) -> list[Message]:
+    """With each named sensor's delay taken from the times of its readings."""
+    return [
+        m._replace(t=m.t - delays.get(m.sensor.name, 0.0)) if isinstance(m, Reading) else m
+        for m in messages
+    ]
+
+
 def line_search(
     fit: Callable[[float], float], at_zero: float, farthest: int = 5
 ) -> tuple[float, float]:
