@@ -13,7 +13,7 @@ from kalmansac._arrays import FLOAT, Floats, Mask, finite, frozen, timestamp
 from kalmansac.extending.modes import UNSHIFTED
 from kalmansac.motion import preintegration
 from kalmansac.motion.base import Control, Motion, Transition, density, new_control
-from kalmansac.motion.preintegration import ERRORS, FORCE_BIAS
+from kalmansac.motion.preintegration import ANGLES, ERRORS, FORCE_BIAS
 from kalmansac.motion.strapdown import NAVIGATION, increment_of
 
 ATTITUDE = ("roll", "pitch", "heading")
@@ -102,7 +102,7 @@ class Inertial(Motion):
     @property
     def ladders(self) -> tuple[tuple[str, ...], ...]:
         # Vibration does not make the biases walk faster, and no reading could say that it did.
-        return self.states[:FORCE_BIAS], self.states[FORCE_BIAS:]
+        return self.states[:ANGLES], self.states[ANGLES:FORCE_BIAS], self.states[FORCE_BIAS:]
 
     def control(self, t: Any, u: ArrayLike) -> Control:
         """A sample taken at time `t`; or a block, with a rising time for each row of `u`."""
@@ -138,7 +138,7 @@ class Inertial(Motion):
             raise ValueError(f"expected rows of {len(self.states)} states, and a sample of 6")
         queries = []
         for x in np.array(about, float, order="C"):
-            preintegration.restart(block := self.blank(0.0), x, 1.0)
+            preintegration.restart(block := self.blank(0.0), x)
             preintegration.sustain(block, float(dt), np.array(u, float))
             given = np.append(dt, increment_of(block, x, follow=False))[None]
             queries.append(NAVIGATION(np.zeros(0), given, x[None], len(self.states), ERRORS))
@@ -159,7 +159,7 @@ class Inertial(Motion):
         pre.gains = np.outer(units, ways.sum(axis=0)).ravel()
         pre.densities, pre.gravity = [getattr(self, name) ** 2 for name in _NOISES], self.gravity
         pre.now, pre.sampled, pre.due, pre.chart = t, -np.inf, np.inf, np.eye(3)
-        pre.doubted = -np.inf
+        pre.doubted, pre.boost = -np.inf, 1.0
         return block
 
     def check_gravity(self, force: Floats, upright: bool) -> None:

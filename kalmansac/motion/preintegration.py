@@ -37,6 +37,7 @@ ATTITUDE = slice(ANGLES, ANGLES + 3)
 # Where there are no samples: the variances that velocity and attitude gain in a second.
 _UNSEEN_FORCE, _UNSEEN_RATE = 2.0, 0.03
 _HELD, _SMOOTH = 0.25, 0.5  # seconds for which a sample is used; and in which motion changes
+_RECALLED = 2.0  # seconds: the correlation time of acceleration and rate, across a gap
 _LEVELLING, _FIRST_LOOK = 1.0, 0.3  # seconds over which gravity is averaged: at most, and at least
 _SHAKING = 2.0  # seconds over which vibration is averaged
 _WIDEST = 0.1  # radians in one step of the integration
@@ -73,7 +74,9 @@ _FIELDS: dict[str, Any] = {
     "start": float,
     "chart": (float, (3, 3)),  # as `strapdown` has it
     "bias": (float, 6),  # that they are taken to have
-    "boost": float,  # of the noise in a gap, which must not shrink as the IMU proves good
+    "boost": (float, 2),  # of the noise in a gap, which must not shrink as the IMU proves good
+    "grade": float,  # the log of the level that its noise usually has, which the gyroscope's takes
+    "curvature": (float, 2),  # more noise in force: constant, and for each unit of its level square
     "turn": (float, (3, 3)),
     "change": (float, 6),  # of place and velocity
     "fall": (float, 2),  # the same, for a unit of gravity
@@ -90,10 +93,10 @@ def fields(block: Floats) -> Any:
 
 
 @_entry
-def restart(block: Floats, x: Floats, boost: float) -> None:
+def restart(block: Floats, x: Floats) -> None:
     """Begin a new sum now, about the biases of this state."""
     pre = block.view(PREINTEGRATION)[0]
-    pre.start, pre.boost, pre.fall[0], pre.fall[1] = pre.now, boost, 0.0, 0.0
+    pre.start, pre.fall[0], pre.fall[1] = pre.now, 0.0, 0.0
     store(exponential((0.0, 0.0, 0.0)), pre.turn)
     for i in range(ERRORS):
         for j in range(ERRORS + 6):
@@ -113,6 +116,8 @@ def add_sample(block: Floats, t: float, u: Floats) -> bool:
         mean_force = plus(times(vector(pre.sample, 0), 1 - share), force, share)
         mean_rate = plus(times(vector(pre.sample, 3), 1 - share), rate, share)
         _integrate(pre, t - pre.now, mean_force, mean_rate, gap)
+    elif t > pre.now and gap < 5 * _RECALLED and not pre.levelling:
+        _bridge(pre, t, force, rate)
     elif t > pre.now:
         _hold(pre, t)
     if not known:
@@ -193,6 +198,29 @@ def _hold(pre: Any, t: float) -> None:
 
 
 @kernel
+def _bridge(pre: Any, t: float, force: Vector, rate: Vector) -> None:
+    """Through a gap, to a sample at time t. Acceleration and rate are Gauss-Markov processes.
+
+    So s correlation times into a gap of T, their mean is a u₀ + b u₁, from the samples at its ends,
+    with a = sinh(T - s) / sinh T and b = sinh s / sinh T.
+    """
+    steps = int((t - pre.now) / (_HELD / 4)) + 1
+    dt, whole = (t - pre.now) / steps, (t - pre.sampled) / _RECALLED
+    last_force, last_rate = _unbiased(pre, vector(pre.sample, 0), vector(pre.sample, 3))
+    force, rate = _unbiased(pre, force, rate)
+    for k in range(steps):
+        s = (pre.now + (k + 0.5) * dt - pre.sampled) / _RECALLED
+        a, b = math.sinh(whole - s) / math.sinh(whole), math.sinh(s) / math.sinh(whole)
+        mean_force = plus(times(last_force, a), force, b)
+        _step(pre, dt, mean_force, plus(times(last_rate, a), rate, b), a + b, 1.0)
+
+
+@kernel
+def _unbiased(pre: Any, force: Vector, rate: Vector) -> tuple[Vector, Vector]:
+    return plus(force, vector(pre.bias, 0), -1.0), plus(rate, vector(pre.bias, 3), -1.0)
+
+
+@kernel
 def _level(pre: Any, force: Vector, share: float) -> None:
     """Tip the chart by this share of the way to where `force` points up."""
     up = apply(matrix(pre.chart), force)
@@ -204,31 +232,42 @@ def _level(pre: Any, force: Vector, share: float) -> None:
 
 @kernel
 def _integrate(pre: Any, dt: float, force: Vector, rate: Vector, gap: float) -> None:
-    """By the midpoint rule. A `gap` beyond the usual period hides some of the motion."""
-    force, rate = plus(force, vector(pre.bias, 0), -1.0), plus(rate, vector(pre.bias, 3), -1.0)
+    """A `gap` beyond the usual period hides some of the motion."""
+    force, rate = _unbiased(pre, force, rate)
     if pre.levelling:
         store(product(matrix(pre.chart), exponential(times(rate, dt))), pre.chart)
         return _drift(pre, dt)
     steps = int(min(math.sqrt(dot(rate, rate)) * dt / _WIDEST, 1000)) + 1
     usual = 2.5 * (pre.period or min(gap, _HELD / 3))
-    dt, hidden = dt / steps, pre.boost * min(max(gap - usual, 0.0) / _SMOOTH, 1.0)
-    half = exponential(times(rate, dt / 2))
     for _ in range(steps):
-        middle = product(matrix(pre.turn), half)
-        store(product(middle, half), pre.turn)
-        _advance(pre, dt, middle, apply(middle, force), 1.0, hidden)
+        _step(pre, dt / steps, force, rate, 1.0, min(max(gap - usual, 0.0) / _SMOOTH, 1.0))
+
+
+@kernel
+def _step(pre: Any, dt: float, force: Vector, rate: Vector, seen: float, hidden: float) -> None:
+    """By the midpoint rule."""
+    half = exponential(times(rate, dt / 2))
+    middle = product(matrix(pre.turn), half)
+    store(product(middle, half), pre.turn)
+    _advance(pre, dt, middle, apply(middle, force), seen)
+    level = apply(matrix(pre.chart), apply(middle, force))
+    _add_noise(pre, dt, hidden, level[0] ** 2 + level[1] ** 2)
 
 
 @kernel
 def _drift(pre: Any, dt: float) -> None:
     """With no word of the motion, the velocity and the attitude are kept."""
     none = (0.0, 0.0, 0.0)
-    _advance(pre, dt, (none, none, none), none, 0.0, pre.boost)
+    _advance(pre, dt, (none, none, none), none, 0.0)
+    _add_noise(pre, dt, 1.0, 0.0)
 
 
 @kernel
-def _advance(pre: Any, dt: float, R: Matrix, force: Vector, seen: float, hidden: float) -> None:
-    """`R` turns the body's axes into those of the start, in which `force` is."""
+def _advance(pre: Any, dt: float, R: Matrix, force: Vector, seen: float) -> None:
+    """`R` turns the body's axes into those of the start, in which `force` is.
+
+    That has the share `seen` of the whole force, and so of what holds the body up.
+    """
     table = pre.table
     for a in range(3):
         pre.change[a] += dt * (pre.change[3 + a] + dt * force[a] / 2)
@@ -237,15 +276,25 @@ def _advance(pre: Any, dt: float, R: Matrix, force: Vector, seen: float, hidden:
     pre.fall[1] += dt * seen
     _carry(table, ERRORS + 6, dt, R, force)
     _carry(table.T, ERRORS, dt, R, force)
-    pushed = dt * (max(pre.densities[0], pre.vibration[0]) + hidden * _UNSEEN_FORCE)
-    spun = dt * (max(pre.densities[1], pre.vibration[1]) + hidden * _UNSEEN_RATE)
-    spun *= not pre.levelling
+
+
+@kernel
+def _add_noise(pre: Any, dt: float, hidden: float, level_square: float) -> None:
+    """The sensors' own; that of the share of the motion that is `hidden`; and that of curvature."""
+    force_noise = max(pre.densities[0], pre.vibration[0]) + hidden * pre.boost[0] * _UNSEEN_FORCE
+    rate_noise = max(pre.densities[1], pre.vibration[1]) * math.exp(pre.grade)
+    rate_noise += hidden * pre.boost[1] * _UNSEEN_RATE
+    level_noise = pre.curvature[0] + pre.curvature[1] * level_square
+    table, up = pre.table, pre.chart[2]
     for a in range(3):
-        table[PLACE + a, PLACE + a] += pushed * dt**2 / 3
-        table[PLACE + a, VELOCITY + a] += pushed * dt / 2
-        table[VELOCITY + a, PLACE + a] += pushed * dt / 2
-        table[VELOCITY + a, VELOCITY + a] += pushed
-        table[ANGLES + a, ANGLES + a] += spun
+        for b in range(3):
+            pushed = dt * ((a == b) * (force_noise + level_noise) - up[a] * up[b] * level_noise)
+            table[PLACE + a, PLACE + b] += pushed * dt**2 / 3
+            table[PLACE + a, VELOCITY + b] += pushed * dt / 2
+            table[VELOCITY + a, PLACE + b] += pushed * dt / 2
+            table[VELOCITY + a, VELOCITY + b] += pushed
+        if not pre.levelling:
+            table[ANGLES + a, ANGLES + a] += dt * rate_noise
         table[FORCE_BIAS + a, FORCE_BIAS + a] += dt * pre.densities[2]
         table[RATE_BIAS + a, RATE_BIAS + a] += dt * pre.densities[3]
 

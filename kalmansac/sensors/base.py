@@ -372,13 +372,11 @@ def positions(sensor: Sensor, motion: Motion) -> Names:
 
 
 def shifts_of_fixes(sensor: Sensor, motion: Motion, read: Names) -> tuple[Mode, ...]:
-    """The mode of a sensor whose rows start with the position, if the motion has states for it."""
-    fixes = read[:3] == motion.positions and not sensor.trusted
-    return (
-        (Shift(SHIFT_STATES, motion.positions),)
-        if fixes and SHIFT_STATES[0] in motion.states
-        else ()
-    )
+    """The mode of a sensor whose rows start with x, y and perhaps z, if the motion has one."""
+    if sensor.trusted or SHIFT_STATES[0] not in motion.states or read[:2] != ("x", "y"):
+        return ()
+    dims = 3 if read[2:3] == ("z",) else 2
+    return (Shift(SHIFT_STATES[:dims], read[:dims]),)
 
 
 def product(H: Floats, x: Floats) -> tuple[Floats, Floats]:

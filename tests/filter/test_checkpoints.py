@@ -91,7 +91,7 @@ def test_a_motion_of_ones_own_is_passed_back(tmp_path):
         ks.KalmanSAC.load(path, ROBOT)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_every_format_still_opens(version):
     """Each file was saved from `stopped_at(30)`. Never rewrite it: a new format adds a file."""
     kf = ks.KalmanSAC.load(FOLDER / f"format_{version}.npz")

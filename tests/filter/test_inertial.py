@@ -17,6 +17,7 @@ from kalmansac import sensors
 from kalmansac._math.calculus import wrap
 from kalmansac.filter.tuning.stretches import Stretches
 from kalmansac.motion import Clock, Inertial, RandomWalk
+from kalmansac.motion.preintegration import fields
 from kalmansac.sim import Rig, faults, fly
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -84,7 +85,9 @@ def test_the_jacobian_is_the_numerical_one(seed):
 def test_summed_samples_give_the_covariance_of_one_step_for_each():
     x0, u = np.r_[np.zeros(6), 0.2, 0.3, 1, np.zeros(9)], STILL + np.array([1, 0, 0, 0.1, 0.2, 0.3])
     x, P = x0, np.diag([0.01] * 15 + [1e-6] * 3)
-    found = ks.KalmanSAC(IMU, x, P).step(IMU.control(np.arange(101) / 100, [u] * 101))
+    kf = ks.KalmanSAC(IMU, x, P)
+    fields(kf._snapshot.inputs).curvature = 0.0  # one step has only the terms of the first order
+    found = kf.step(IMU.control(np.arange(101) / 100, [u] * 101))
     for _ in range(100):
         (F,), (drift,), (noise,) = IMU.transition(0.01, u, x[None])
         x, P = F @ x + drift, F @ P @ F.T + noise @ noise.T

@@ -18,6 +18,7 @@ from numpy.testing import assert_allclose
 
 import kalmansac as ks
 from kalmansac import motion, sensors
+from kalmansac.filter.state.snapshot import with_settings
 
 FOLDER = Path(__file__).with_name("checkpoints")
 GRAVITY = 9.80665
@@ -155,6 +156,13 @@ def stream(lines, options, checkpoint):
     return sorted(map(json.loads, done.stdout.splitlines()), key=lambda line: line["time"])
 
 
+def as_released(scene):
+    """Its filter, without the noise for an IMU's curvature, which that commit's model lacked."""
+    kf = ks.KalmanSAC.load(path_of(scene))
+    kf._snapshot = with_settings(kf._snapshot, curving=0.0)
+    return kf
+
+
 def reported(scene):
     return json.loads((FOLDER / "reported.json").read_text())[scene.__name__]
 
@@ -198,16 +206,23 @@ def test_a_filter_opens_as_it_was_saved(scene):
     assert_same_estimate(describe_estimate(kf.forecast(kf.t)), reported(scene)["saved"], 1e-9)
 
 
+def test_a_car_of_format_4_opens_as_it_was_saved():
+    """Commit 9d4df2b wrote these two files."""
+    kf = ks.KalmanSAC.load(FOLDER / "format_4_car.npz")
+    recorded = json.loads((FOLDER / "format_4_car.json").read_text())
+    assert_same_estimate(describe_estimate(kf.forecast(kf.t)), recorded, 1e-9)
+
+
 def test_a_filter_goes_on_as_it_did():
     """With an IMU, the order in which hypotheses are made may change the result a little."""
-    estimates = go_on(ks.KalmanSAC.load(path_of(levelling)), levelling()[2])
+    estimates = go_on(as_released(levelling), levelling()[2])
     for found, recorded in zip(estimates, reported(levelling)["later"], strict=True):
         assert_same_estimate(found, recorded, 0.05)
 
 
 def test_a_car_goes_on_with_more_room_for_sideslip():
     """That moves the track by a fraction of its deviation, and changes no verdict."""
-    estimates = go_on(ks.KalmanSAC.load(path_of(shifted_car)), shifted_car()[2])
+    estimates = go_on(as_released(shifted_car), shifted_car()[2])
     for found, recorded in zip(estimates, reported(shifted_car)["later"], strict=True):
         assert_same_moments(found, recorded, 0.25)
         for name in "t", "status", "resets", "inliers":

@@ -15,13 +15,14 @@ import numpy as np
 from kalmansac._arrays import Floats, floats, new_tuple, shaped, triangular
 from kalmansac._math.rotations import from_angles, rechart
 from kalmansac.extending.modes import UNSHIFTED
-from kalmansac.filter.inertial.faults import SHIFT, doubt_heading, usual_level
+from kalmansac.filter.inertial.faults import SHIFT, doubt_heading
+from kalmansac.filter.inertial.renewal import FORCE_LADDER, HEADING, RATE_LADDER, renew
 from kalmansac.filter.inertial.vehicle import CAR_PERIOD, prefer_forwards, rows_of_a_car
 from kalmansac.filter.layout.posterior import LOCATES
 from kalmansac.filter.measurement.checking import Measurement
 from kalmansac.filter.messages import elapsed
 from kalmansac.filter.model.priors import Budget, Priors
-from kalmansac.filter.model.process_noise import LEVELS
+from kalmansac.filter.model.process_noise import mean_level
 from kalmansac.filter.model.sensor_modes import SILENT
 from kalmansac.filter.results.health import Health
 from kalmansac.filter.start.starting import UNKNOWN
@@ -32,9 +33,8 @@ from kalmansac.motion import Control, Motion, preintegration
 from kalmansac.motion.preintegration import ANGLES, ATTITUDE, ERRORS, FORCE_BIAS, fields
 from kalmansac.motion.strapdown import INCREMENT, NAVIGATION, increment_of
 
-_HEADING = ANGLES + 2
 _ANY_HEADING = math.pi**2 / 3  # its variance
-_LEVELLED = 0.05  # radians: a sensor that gives the tilt as well as this ends the levelling
+_DEAD_RECKONING = 10.0  # seconds for which it holds a position well enough to show a sensor's error
 
 
 class InertialDrive(Drive):
@@ -54,8 +54,10 @@ class InertialDrive(Drive):
             neighbour_rate=0.03,
             other_level=2e-3,  # the IMU feels every manoeuvre
             stays_blind=0.7,  # and carries the track
+            estimated_size=2.0,  # a larger lasting error would hide its drift
         )
-        return priors, Budget(crowd=Budget().components / 2)  # so that every heading survives
+        crowd = Budget().components / 2  # so that every heading survives
+        return priors, Budget(crowd=crowd, longest=_DEAD_RECKONING)
 
     def prior(self, mean: Floats, L: Floats, inputs: Any) -> tuple[Floats, Floats, Any]:
         """With the IMU's usual deviations for the states that lack one, and in its own chart."""
@@ -66,11 +68,11 @@ class InertialDrive(Drive):
         L[(fresh > 0) | (lacking & np.isin(names, [*stds]))] = 0.0
         L = np.hstack([L, np.diag(fresh)])
         pre = fields(block := self.imu.blank(math.nan) if inputs is None else inputs.copy())
-        pre.levelling = lacking[ANGLES:_HEADING].any()
+        pre.levelling = lacking[ANGLES:HEADING].any()
         pre.chart = from_angles((mean[ANGLES], mean[ANGLES + 1], 0.0))
         if inputs is None:
             pre.aided, pre.upright = not lacking[:ANGLES].all(), pre.levelling
-            pre.unseen = np.linalg.norm(L[_HEADING]) > 1.5
+            pre.unseen = np.linalg.norm(L[HEADING]) > 1.5
         (mean[ATTITUDE],), (J,) = rechart(pre.chart.T, mean[None, ATTITUDE])
         L[ATTITUDE] = J @ L[ATTITUDE]
         return mean, triangular(L), block
@@ -105,7 +107,7 @@ class InertialDrive(Drive):
     def move(self, snapshot: Snapshot, t: float) -> tuple[Snapshot, Move]:
         snapshot = self.coast(snapshot, t, [], None)
         move, chart = self.move_about(snapshot, snapshot.posterior.mixture.means[0], follow=True)
-        fields(snapshot.inputs).chart = chart  # those inputs are a new copy
+        fields(snapshot.inputs)["chart"] = chart  # those inputs are a new copy
         return snapshot, move
 
     def move_about(self, snapshot: Snapshot, x: Floats, follow: bool) -> tuple[Move, Floats]:
@@ -115,23 +117,15 @@ class InertialDrive(Drive):
 
     def after_update(self, snapshot: Snapshot) -> Snapshot:
         """With a new preintegration from now on, about the leader's biases."""
-        posterior, pre = snapshot.posterior, fields(block := snapshot.inputs.copy())
-        mixture, sensors, P = posterior.mixture, posterior.sensors, posterior.P
-        pre.now = math.nan if snapshot.t is None else snapshot.t
-        boost = 1 / min(LEVELS[mixture.levels[0, 0]], 1.0)
-        preintegration.restart(block, mixture.means[0].copy(), boost)
-        locating = sensors[(posterior.roles[:, 0] & LOCATES > 0) & (sensors["readings"] > 1)]
-        silent = locating["heard"] + SILENT * locating["period"]
-        pre.expires = max(silent.tolist(), default=math.inf)
-        if snapshot.measurement:
-            pre.aided = pre.aided or sensors["readings"].any()
-            if pre.levelling and P.diagonal()[ANGLES:_HEADING].max() < _LEVELLED**2:
-                pre.levelling = pre.upright = False
-        if pre.unseen:  # though noise has thinned the headings since they were last spread
+        posterior, block = snapshot.posterior, snapshot.inputs.copy()
+        t = math.nan if snapshot.t is None else float(snapshot.t)
+        measured = snapshot.measurement is not None
+        renew(block, posterior.buffer, snapshot.setup.model.buffer, t, measured)
+        if fields(block)["unseen"]:  # though noise has thinned the headings since they were spread
             posterior = posterior.writable()
-            posterior.P[_HEADING, _HEADING] = max(P[_HEADING, _HEADING], _ANY_HEADING)
+            posterior.P[HEADING, HEADING] = max(posterior.P[HEADING, HEADING], _ANY_HEADING)
             posterior = posterior.frozen()
-        return snapshot._replace(posterior=posterior, inputs=block)
+        return new_tuple(Snapshot, (posterior, snapshot.t, block, *snapshot[3:]))
 
     def has_begun(self, inputs: Any) -> bool:
         return bool(fields(inputs)["sampled"] > -np.inf)
@@ -172,7 +166,11 @@ class InertialDrive(Drive):
         pre = fields(snapshot.inputs)
         pairs = zip(pre.vibration.tolist(), pre.densities.tolist(), strict=False)
         shaken = max((shown / stated for shown, stated in pairs if stated), default=1.0)
-        scale = math.sqrt(usual_level(snapshot.posterior) * max(shaken, 1.0))
+        usage = snapshot.posterior.mixture.usage[0]
+        level = mean_level(usage[FORCE_LADDER])
+        if usage[RATE_LADDER].any():
+            level = max(level, mean_level(usage[RATE_LADDER]))
+        scale = math.sqrt(level * max(shaken, 1.0))
         mode = Condition.NOISY if scale > 5 else Condition.HEALTHY
         mode = Condition.BLIND if _is_silent(pre) else mode
         sampled = float(pre.sampled) if self.has_begun(snapshot.inputs) else None

@@ -13,23 +13,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats
+from kalmansac._compile.blocks import opened
+from kalmansac._compile.jit import entry_with, kernel
 from kalmansac.extending import Branch
 from kalmansac.extending.modes import UNSHIFTED
+from kalmansac.filter.inertial.renewal import FORCE_LADDER, HEADING
 from kalmansac.filter.inertial.vehicle import RESTING_RATE, RESTING_SPEED
 from kalmansac.filter.inference.status import LOST_AFTER
 from kalmansac.filter.layout.posterior import CLONES, LOCATES, READS, SHIFTS, Posterior
+from kalmansac.filter.layout.rows import dot
 from kalmansac.filter.measurement.checking import Measurement
-from kalmansac.filter.model.process_noise import LEVELS
+from kalmansac.filter.model.declared import FilterModel
+from kalmansac.filter.model.process_noise import mean_level
 from kalmansac.filter.start.angles import SECTOR_STD, SECTOR_TURNS, SECTORS
 from kalmansac.filter.state.branching import UNCHANGED, Meaning, branch
 from kalmansac.filter.state.snapshot import History, Snapshot, retracted
-from kalmansac.motion.preintegration import ANGLES, ERRORS, FORCE_BIAS, fields
+from kalmansac.motion.preintegration import ERRORS, FORCE_BIAS, PREINTEGRATION, fields
 
-SHIFT, _HEADING, _BIASES = slice(ERRORS, ERRORS + 3), ANGLES + 2, slice(FORCE_BIAS, ERRORS)
-_MISLEADS, _MOST_MISLEADS = 3e-4, 0.05  # the probability that the IMU does; and at most
+SHIFT, _BIASES = slice(ERRORS, ERRORS + 3), slice(FORCE_BIAS, ERRORS)
+# What is tried: other headings at rest; that the IMU has misled; and that the track has strayed.
+_NOTHING, _SPREAD, _MISLED, _ASTRAY_TOO = range(4)
+_MISLEADS = 1e-3  # the probability that the IMU has, since that was last tried
 # The deviations that position, velocity, tilt, heading, the biases and the shift gain when it does.
 _RELAPSE = np.repeat([0.0, 0.3, 0.05, SECTOR_STD, 0.05, 0.005, 0.0], [3, 3, 2, 1, 3, 3, 3])
 _PACE = 3.0  # m/s: the least deviation of the speed along its way
+_ANY_TILT = 0.25  # radians: the deviation that it gains, once the track is lost
 _SURPRISED, _CALM = 1.0, 3.0  # seconds between such hypotheses: while readings surprise, and not
 _ASTRAY = 1e6  # metres, at most
 _FADING = 0.8  # of the speed last seen, at each reading: a lapse takes it before a reading can tell
@@ -42,45 +50,68 @@ class _Fix(NamedTuple):
     std: float
     course: float  # the leader's, which turns with each heading
     speed: float
-
-
-def usual_level(posterior: Posterior) -> float:
-    """The mean level of the IMU's noise in the leader's recent past."""
-    usage = posterior.mixture.usage[0, 0]
-    return float((usage @ LEVELS + 1) / (usage.sum() + 1))
+    lost: bool  # whether it has missed for so long that the leader's tilt and climb mean little
 
 
 def doubt_heading(snapshot: Snapshot, measurement: Measurement, history: History) -> Snapshot:
     """With those hypotheses that are due. It makes its notes in the snapshot's own inputs."""
-    pre, posterior, slot = fields(snapshot.inputs), snapshot.posterior, measurement.bound.slot
-    if pre.now - pre.doubted < _SURPRISED:
+    block, model, slot = snapshot.inputs, snapshot.setup.model, measurement.bound.slot
+    due = _what_is_due(block, snapshot.posterior.buffer, model.buffer, slot)
+    if due == _NOTHING:
         return snapshot
-    mixture, sensor, model = posterior.mixture, posterior.sensors[slot], snapshot.setup.model
-    speed, speed_std = (
-        np.linalg.norm(mixture.means[0, 3:5]),
-        np.linalg.norm(mixture.factors[0, 3:5]),
-    )
-    calm, agreed = pre.now - pre.doubted >= _CALM, not (sensor["surprises"] or sensor["misses"])
-    if pre.unseen:
-        reads = posterior.roles[:, _HEADING] & (READS | CLONES) == READS
-        read = reads & (posterior.sensors["fused"] > -np.inf)
-        pre.unseen = not read.any() and (pre.levelling or speed < 3 * speed_std + RESTING_SPEED / 4)
-    rate = math.sqrt(max(3 - np.trace(pre.turn), 0.0)) / max(pre.now - pre.start, 1e-9)
-    if pre.unseen and calm and agreed and rate < RESTING_RATE and speed_std < 4 * RESTING_SPEED:
-        pre.doubted = pre.now
+    if due == _SPREAD:
         return _spread_headings(snapshot, history)
+    pre = fields(block)
+    fix = _last_fix(snapshot, measurement, pre) if due == _ASTRAY_TOO else None
+    return _misled(snapshot, pre.trusted, fix, history)
 
-    noisy_aid = mixture.beliefs["variance"][0, slot] > model.budget.noise_step
-    noisy_imu = usual_level(posterior) > model.budget.noise_step
+
+@entry_with(allocates=False, subject="inertial navigation")
+def _what_is_due(block: Floats, posterior_bytes: bytes, model_bytes: bytes, slot: int) -> int:
+    """Before a reading of the sensor in this slot. This only chooses what is tried."""
+    pre, model = block.view(PREINTEGRATION)[0], opened(FilterModel, model_bytes)
+    if pre.now - pre.doubted < _SURPRISED:
+        return _NOTHING
+    posterior = opened(Posterior, posterior_bytes)
+    mixture, sensor, calm = (
+        posterior.mixture,
+        posterior.sensors[slot],
+        pre.now - pre.doubted >= _CALM,
+    )
+    mean, L = mixture.means[0], mixture.factors[0]
+    speed, speed_std = math.hypot(mean[3], mean[4]), math.sqrt(dot(L[3], L[3]) + dot(L[4], L[4]))
+    agreed = not (sensor.surprises or sensor.misses)
+    if pre.unseen:
+        has_moved = speed >= 3 * speed_std + RESTING_SPEED / 4 and not pre.levelling
+        pre.unseen = not (has_moved or _heading_was_read(posterior))
+    turned = math.sqrt(max(3 - pre.turn[0, 0] - pre.turn[1, 1] - pre.turn[2, 2], 0.0))
+    rests = turned < RESTING_RATE * max(pre.now - pre.start, 1e-9) and speed_std < 4 * RESTING_SPEED
+    if pre.unseen and calm and agreed and rests:
+        pre.doubted = pre.now
+        return _SPREAD
+
+    noisy_aid = mixture.beliefs[0, slot].variance > model.budget.noise_step
+    noisy_imu = mean_level(mixture.usage[0, FORCE_LADDER]) > model.budget.noise_step
     # Fixes that the track has left cease to surprise once a ghost explains them.
-    astray = sensor["surprises"] > 1 or sensor["misses"] >= LOST_AFTER or (calm and noisy_aid)
+    astray = sensor.surprises > 1 or sensor.misses >= LOST_AFTER or (calm and noisy_aid)
     if model.priors.jumps and (astray or (calm and noisy_imu)):
-        pre.doubted, fix = pre.now, _last_fix(snapshot, measurement, pre) if astray else None
-        return _misled(snapshot, pre.trusted, fix, history)
+        pre.doubted = pre.now
+        return _ASTRAY_TOO if astray else _MISLED
     if agreed and not noisy_aid:
         pre.speed = max(speed, _FADING * pre.speed)
-        pre.trusted = pre.trusted if noisy_imu else mixture.means[0, _BIASES]
-    return snapshot
+        if not noisy_imu:
+            for a in range(6):
+                pre.trusted[a] = mean[FORCE_BIAS + a]
+    return _NOTHING
+
+
+@kernel
+def _heading_was_read(posterior: Posterior) -> bool:
+    """By itself, and not only as a change from its clone."""
+    for slot, sensor in enumerate(posterior.sensors):
+        if posterior.roles[slot, HEADING] & (READS | CLONES) == READS and sensor.fused > -np.inf:
+            return True
+    return False
 
 
 def _spread_headings(snapshot: Snapshot, history: History) -> Snapshot:
@@ -94,7 +125,7 @@ def _spread_headings(snapshot: Snapshot, history: History) -> Snapshot:
     shares = 0.5 / SECTORS + 0.5 * (SECTOR_TURNS == 0)
     log_weights = np.log(shares) - mixture.components[0].log_weight
     branches = [
-        (0, Branch(log_weight, F, [0.0, 0.0, mixture.means[0, _HEADING] + turn], noise))
+        (0, Branch(log_weight, F, [0.0, 0.0, mixture.means[0, HEADING] + turn], noise))
         for log_weight, turn in zip(log_weights, SECTOR_TURNS, strict=True)
     ]
     return branch(snapshot, ("x", "y", "heading"), branches, Meaning.GUESS, history)
@@ -106,14 +137,12 @@ def _misled(snapshot: Snapshot, biases: Floats, fix: _Fix | None, history: Histo
     With no `fix`, the other sensors have held the position and the velocity right.
     """
     mixture = snapshot.posterior.mixture
-    # Had they been made in time, they would not have paid for the noise that the leader has needed.
-    probability = min(_MISLEADS * max(usual_level(snapshot.posterior), 1.0), _MOST_MISLEADS)
-    log_probability = math.log(probability / SECTORS) - mixture.components[0].log_weight
+    log_probability = math.log(_MISLEADS / SECTORS) - mixture.components[0].log_weight
     branches, mean = [(k, UNCHANGED) for k in range(mixture.count)], mixture.means[0, : SHIFT.stop]
     for turn in SECTOR_TURNS:
         kept, drift = np.ones(len(mean)), np.zeros(len(mean))
         noise = np.column_stack([np.diag(_RELAPSE), np.zeros(len(mean))])
-        kept[_HEADING], drift[_HEADING] = 0.0, mean[_HEADING] + turn
+        kept[HEADING], drift[HEADING] = 0.0, mean[HEADING] + turn
         drift[_BIASES] = biases - mean[_BIASES]
         if fix:
             own, along = (
@@ -123,8 +152,10 @@ def _misled(snapshot: Snapshot, biases: Floats, fix: _Fix | None, history: Histo
             kept[:own] = kept[SHIFT] = 0.0
             drift[:own], drift[3:5] = fix.place, fix.speed * along - mean[3:5]
             noise[:3, :3], noise[SHIFT, SHIFT] = fix.std * np.eye(3), UNSHIFTED * np.eye(3)
-            noise[3:5, _HEADING] = fix.speed * SECTOR_STD * np.array([-along[1], along[0]])
+            noise[3:5, HEADING] = fix.speed * SECTOR_STD * np.array([-along[1], along[0]])
             noise[3:5, -1] = (_PACE + fix.speed / 2) * along
+        if fix and fix.lost:
+            kept[5], noise[5, 5], noise[6, 6], noise[7, 7] = 0.0, _PACE, _ANY_TILT, _ANY_TILT
         branches.append((0, Branch(log_probability, np.diag(kept), drift, noise)))
     return branch(
         snapshot, snapshot.setup.space.names[: len(mean)], branches, Meaning.RESTART, history
@@ -143,15 +174,17 @@ def _last_fix(snapshot: Snapshot, measurement: Measurement, pre: Any) -> _Fix:
     place, speed, std = x[:3], float(np.linalg.norm(x[3:5])), 0.0
     if (posterior.roles[slot, :3] & LOCATES).any():
         std = 2 * float(measurement.std[:, :3].min())
-    gives_fixes = (posterior.roles[slot, SHIFT] & SHIFTS).any() and len(last) == 1
-    if gives_fixes and (np.abs(last[0, :3] - place) < _ASTRAY).all():
+    dims = len(np.flatnonzero(posterior.roles[slot] & SHIFTS)[:3])  # of its fixes, if it gives any
+    if dims and len(last) == 1 and (np.abs(last[0, :dims] - place[:dims]) < _ASTRAY).all():
         age = pre.start - sensor["heard"]
-        place, std = last[0, :3] + x[3:6] * age, std + speed * age
+        place, std = last[0, :dims] + x[3 : 3 + dims] * age, std + speed * age
     else:
         std *= math.sqrt(sensor["innovation"] * mixture.beliefs["variance"][0, slot])
+    lost = sensor["misses"] >= LOST_AFTER
     return _Fix(
         place[:2] if "z" in snapshot.setup.unknown else place,
         min(std + 2 * float(np.linalg.norm(mixture.factors[0, 3:5])), _ASTRAY),
-        x[_HEADING] if imu and imu.vehicle else math.atan2(x[4], x[3]),
-        max(speed, pre.speed),
+        x[HEADING] if imu and imu.vehicle else math.atan2(x[4], x[3]),
+        pre.speed if lost else max(speed, pre.speed),
+        lost,
     )

@@ -69,4 +69,4 @@ def pruning_class(ctx: Context, parents: Mixture, component: Any) -> int:
     sensor, the changes of level that the leader's keeps.
     """
     is_other = component.object != parents.components[0].object
-    return int(is_other and not (ctx.relocates or ctx.shifts))
+    return int(is_other and not ctx.relocates)

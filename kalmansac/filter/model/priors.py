@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Priors(NamedTuple):
     level_span: float = 4  # that is, by so many rungs above the stated level or the present one
     level_decay: float = 0.03  # and the ratio from each higher rung to the next
     level_memory: float = 100.0  # readings
+    curving: float = 1.5  # seconds for which the error of linearising an IMU's motion lasts
 
     # A sensor's modes
     hides: float = 5e-3  # it goes blind: none of its rows is the target's
@@ -96,6 +98,7 @@ class Budget(NamedTuple):
     ghost_spare: float = 2  # values by which a group of channels must exceed a ghost's states
     review: float = 32  # readings between looks at a sensor's lasting errors
     dilution: float = 2.0  # of precision, beyond which their slow part is not estimated
+    longest: float = math.inf  # seconds: what changes more slowly than this is not estimated either
 
     # Pruning
     components: float = 16  # of the target

@@ -51,7 +51,7 @@ def first_snapshot(
     periods = turns(motion.states, motion.angles)
     posterior = Posterior.of(ladders=space.ladders, periods=periods, mixture=mixture)
     return Snapshot(
-        posterior, t, None, (), (), Setup(space, drive, model, False, {}, (), {}, {}, {})
+        posterior, t, None, (), (), Setup(space, drive, model, False, {}, (), {}, {}, {}, {})
     )
 
 

@@ -7,20 +7,25 @@ are made here. An edit joins the history as a transition, so the smoother can go
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from kalmansac._arrays import Floats, finite, shaped, triangular
-from kalmansac.extending import Branch, Mode
+from kalmansac._arrays import Floats, Ints, finite, shaped, triangular
+from kalmansac._compile.blocks import opened
+from kalmansac._compile.jit import entry_with
+from kalmansac.extending import Branch, Mode, Shift
 from kalmansac.filter.layout.mixture import JUMPED, NO_TWIN, Mixture, target_probabilities
 from kalmansac.filter.layout.posterior import Posterior, Propagation, carried_on
-from kalmansac.filter.model.process_noise import STATED
-from kalmansac.filter.state.snapshot import History, Snapshot, scaled_deferred
+from kalmansac.filter.layout.rows import dot
+from kalmansac.filter.model.process_noise import SCALES, STATED
+from kalmansac.filter.state.snapshot import History, Snapshot, scaled_deferred, with_setup
 
 UNCHANGED = Branch(0.0)
 _MOST_BRANCHING = 3  # hypotheses that get a mode's unusual branches
+_OVERDUE = 10.0  # how much sooner a shift ends, once it is
 _BECAME = 2**32  # is added to an object's number, to name the one that it proves to have become
 
 
@@ -124,19 +129,36 @@ def with_edit(
 
 def moments_of(posterior: Posterior, columns: list[int]) -> tuple[Floats, Floats]:
     """Each component's mean and covariance of some states."""
+    shape = posterior.mixture.count, len(columns)
+    means, covariances = np.empty(shape), np.empty((*shape, len(columns)))
+    _moments(posterior.buffer, np.array(columns), means, covariances)
+    return means, covariances
+
+
+@entry_with(allocates=False)
+def _moments(posterior_bytes: bytes, columns: Ints, means: Floats, covariances: Floats) -> None:
+    posterior = opened(Posterior, posterior_bytes)
     mixture = posterior.mixture
-    L = np.concatenate([mixture.factors, scaled_deferred(posterior)], axis=2).take(columns, 1)
-    return mixture.means.take(columns, 1), L @ L.mT
+    for k in range(mixture.count):
+        L, D, levels = mixture.factors[k], mixture.deferred[k], mixture.levels[k]
+        for a, i in enumerate(columns):
+            means[k, a] = mixture.means[k, i]
+            for b, j in enumerate(columns):
+                level = SCALES[levels[posterior.ladders[i]]] * SCALES[levels[posterior.ladders[j]]]
+                covariances[k, a, b] = dot(L[i], L[j]) + level * dot(D[i], D[j])
 
 
 def consider_mode(snapshot: Snapshot, mode: Mode, dt: float, history: History) -> Snapshot:
     """With the branches that a sensor's mode gives, so long after its last reading."""
-    posterior, least = snapshot.posterior, snapshot.setup.model.budget.least_existence
-    means, covariances = moments_of(posterior, snapshot.setup.space.columns(mode.states))
-    probabilities = target_probabilities(posterior.mixture) * mode.applies(means, covariances)
-    likely = np.flatnonzero(probabilities > least).tolist()
+    means, covariances = moments_of(snapshot.posterior, snapshot.setup.space.columns(mode.states))
+    if not np.count_nonzero(applies := mode.applies(means, covariances)):
+        return snapshot
+    probabilities = target_probabilities(snapshot.posterior.mixture) * applies
+    likely = np.flatnonzero(probabilities > snapshot.setup.model.budget.least_existence).tolist()
     if not likely:
         return snapshot
+    if isinstance(mode, Shift):
+        snapshot, mode = _aged(snapshot, mode, probabilities.sum() > 0.5, dt)
     each = [
         mode.branches(x, P, dt) if probability else ()
         for probability, x, P in zip(probabilities, means, covariances, strict=True)
@@ -149,3 +171,15 @@ def consider_mode(snapshot: Snapshot, mode: Mode, dt: float, history: History) -
         if not abs(total - 1) < 1e-6:
             raise ValueError(f"the probabilities of the branches of {mode} sum to {total}, not 1")
     return branch(snapshot, mode.states, branches, Meaning.EVENT, history)
+
+
+def _aged(snapshot: Snapshot, shift: Shift, is_on: bool, dt: float) -> tuple[Snapshot, Shift]:
+    """A shift is not without memory: past twice its usual time, it soon ends one way or the other.
+
+    Returns the snapshot with the shift's age, and the mode that holds at that age.
+    """
+    ages = snapshot.setup.shifted
+    age = ages.get(shift.offsets[0], 0.0) + dt if is_on else 0.0
+    snapshot = with_setup(snapshot, shifted=ages | {shift.offsets[0]: age})
+    overdue = age > 2 * shift.seconds
+    return snapshot, replace(shift, seconds=shift.seconds / _OVERDUE) if overdue else shift

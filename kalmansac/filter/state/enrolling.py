@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,18 +33,19 @@ def enrol_all(
     """
     busy, sensors = names_in_use(readings), {r.sensor.name: r.sensor for r in readings}
     channelled = {r.sensor.name for r in readings if not r.sensor.detects(r)}
-    snapshot, asked, cloned = _bring(snapshot, readings, history)
+    modes = _modes(sensors, snapshot)
+    snapshot, asked, cloned = _bring(snapshot, readings, modes, history)
     for name, sensor in sensors.items():
         bound, detects = snapshot.setup.bound.get(name), name not in channelled
         brought = tuple(state for variable in asked[name] for state in variable.names)
         same = bound and (bound.given is sensor or bound.given == sensor)
         if not (bound and same and (bound.detects, bound.brought) == (detects, brought)):
-            snapshot = _enrol(snapshot, sensor, detects, asked[name], busy)
+            snapshot = _enrol(snapshot, sensor, detects, modes[name], asked[name], busy)
     return snapshot, cloned
 
 
 def _bring(
-    snapshot: Snapshot, readings: Sequence[Reading], history: History
+    snapshot: Snapshot, readings: Sequence[Reading], modes: dict[str, list[Mode]], history: History
 ) -> tuple[Snapshot, dict[str, list[Variable]], set[str]]:
     """With the variables that the readings ask for, and without those that have timed out."""
     space, t = snapshot.setup.space, readings[0].t
@@ -57,7 +59,7 @@ def _bring(
                 raise TypeError(f"{sensor.name} brings {variable!r}, and not a Variable")
             if not set(variable.names) <= set(space.motion.states):
                 own.setdefault(variable.names, variable)
-        shifts = [mode for mode in _modes(sensor, snapshot) if isinstance(mode, Shift)]
+        shifts = [mode for mode in modes[sensor.name] if isinstance(mode, Shift)]
         for variable in *own.values(), *(Variable(mode.offsets, UNSHIFTED) for mode in shifts):
             if not set(variable.names) <= set(space.motion.states):
                 wanted.setdefault(variable.names, Brought(sensor.name, variable))
@@ -76,27 +78,32 @@ def _bring(
     return snapshot, {name: list(own.values()) for name, own in asked.items()}, cloned
 
 
-def _modes(sensor: Sensor, snapshot: Snapshot) -> list[Mode]:
-    """Those that it declares, but for a shift whose states are another sensor's already."""
-    setup, roles = snapshot.setup, snapshot.posterior.roles
-    taken = {
-        setup.space.names[j]
-        for slot, j in zip(*np.nonzero(roles & SHIFTS), strict=True)
-        if setup.sensors[slot] != sensor.name
-    }
-    modes = sensor.modes(setup.space.motion)
-    return [mode for mode in modes if not isinstance(mode, Shift) or taken.isdisjoint(mode.offsets)]
+def _modes(sensors: dict[str, Sensor], snapshot: Snapshot) -> dict[str, list[Mode]]:
+    """Those that each declares. A shift whose states are another sensor's gets its own."""
+    setup, shifted = snapshot.setup, np.nonzero(snapshot.posterior.roles & SHIFTS)
+    owners = {setup.space.names[j]: setup.sensors[slot] for slot, j in zip(*shifted, strict=True)}
+    modes = {name: list(sensor.modes(setup.space.motion)) for name, sensor in sensors.items()}
+    for name, own in modes.items():
+        for k, mode in enumerate(own):
+            if not isinstance(mode, Shift):
+                continue
+            if all(owners.get(offset, name) == name for offset in mode.offsets):
+                owners |= dict.fromkeys(mode.offsets, name)
+            else:
+                own[k] = replace(mode, offsets=[f"{name}: {offset}" for offset in mode.offsets])
+    return modes
 
 
 def _enrol(
-    snapshot: Snapshot, sensor: Sensor, detects: bool, variables: list[Variable], busy: set[str]
-) -> Snapshot:
+    snapshot: Snapshot, sensor: Sensor, detects: bool, modes: list[Mode], variables: list[Variable],
+    busy: set[str],
+) -> Snapshot:  # fmt: skip
     """With the sensor bound in the slot of its name, where it inherits what was learned."""
     is_new = sensor.name not in snapshot.setup.sensors
     if is_new:
         snapshot = _with_slot(snapshot, sensor.name, busy)
     setup, posterior = snapshot.setup, snapshot.posterior.writable()
-    slot, modes = setup.sensors.index(sensor.name), _modes(sensor, snapshot)
+    slot = setup.sensors.index(sensor.name)
     bound = BoundSensor(sensor, setup.space, slot, detects, modes, variables)
     priors, own = setup.model.priors, posterior.sensors[slot]
     rows = priors.reflected_count if sensor.reads_long else 0.0  # as if it had given these

@@ -57,6 +57,12 @@ def _variable(measurement: Measurement, std: np.ndarray, seconds: float) -> Vari
     return Variable([str(a) for a in range(d)], np.broadcast_to(std, d), seconds=seconds)
 
 
+def _faster_part(error: Variable, seconds: float) -> Variable:
+    """Of a Gauss-Markov error: it has a shorter time τ, and the same rate 2σ² / τ."""
+    std = np.multiply(error.std, math.sqrt(seconds / error.seconds))
+    return replace(error, std=std, seconds=seconds)
+
+
 def _first_guess(snapshot: Snapshot, measurement: Measurement) -> Variable:
     """The stated error, or else a generous one, whose size its ladder then learns."""
     bound, ratios = measurement.bound, measurement.bound.lasting
@@ -86,7 +92,9 @@ def _bring(
 ) -> Snapshot:
     space, name, d = snapshot.setup.space, measurement.bound.sensor.name, len(pattern.names)
     room = (MOST_ESTIMATED - space.estimated) // d
-    new = []
+    new, longest = [], snapshot.setup.model.budget.longest
+    if longest < pattern.seconds < math.inf:
+        pattern = _faster_part(pattern, longest)
     for key, label in list(measurement.new_channels.items())[:room]:
         names = [f"{name}: error{label}" + f"[{a}]" * (d > 1) for a in range(d)]
         new.append(Brought(name, replace(pattern, names=names), key))
@@ -105,19 +113,17 @@ def excess_level(snapshot: Snapshot, sensor: str) -> float:
 def _retimed(snapshot: Snapshot, measurement: Measurement) -> Snapshot:
     """With as much of the error estimated as the geometry and its size allow.
 
-    The faster part of a Gauss-Markov error has a shorter time τ and the same rate 2σ² / τ. And an
-    error that has proved to change faster is no larger for that, so its τ falls as its level rises.
+    An error that has proved to change faster is no larger for that, so τ falls as its level rises.
     A change by less than a factor of two is not worth binding the sensors again.
     """
     space, name = snapshot.setup.space, measurement.bound.sensor.name
     old = _pattern(snapshot, measurement)
     seconds = _whole_seconds(snapshot, measurement) / _dilution(snapshot, measurement)
-    seconds /= excess_level(snapshot, name)
+    seconds = min(seconds, snapshot.setup.model.budget.longest) / excess_level(snapshot, name)
     if not 0 < seconds < math.inf or old.seconds == math.inf or 0.5 < seconds / old.seconds < 2:
         return snapshot
-    std = np.multiply(old.std, math.sqrt(seconds / old.seconds))
     brought = [
-        own._replace(variable=replace(own.variable, std=std, seconds=seconds))
+        own._replace(variable=_faster_part(own.variable, seconds))
         if own.sensor == name and own.channel is not None
         else own
         for own in space.brought

@@ -47,6 +47,7 @@ class Setup(NamedTuple):
     bound: dict[str, BoundSensor]  # of those that have been heard in this state space
     asked: dict[Any, float]  # when each variable was last asked for, by its names
     charts: dict[Any, Floats]  # of each clone that has a rotation, by its names
+    shifted: dict[str, float]  # the seconds that each shift has lasted, by its first offset
 
 
 class Snapshot(NamedTuple):

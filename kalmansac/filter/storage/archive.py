@@ -17,7 +17,7 @@ from kalmansac._compile.blocks import AnyBlock, Array, Block
 from kalmansac._files import all_or_none
 from kalmansac.motion import Combined, Motion, Nonlinear
 
-FORMAT = 4
+FORMAT = 5
 MOST_BYTES = 2**28
 
 Contents = tuple[dict[str, Any], dict[str, Any]]  # the header, and the arrays

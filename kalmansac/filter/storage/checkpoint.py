@@ -35,6 +35,7 @@ def contents(snapshot: Snapshot) -> archive.Contents:
         "sensors": setup.sensors,
         "placed": bool(setup.placed),
         "unknown": setup.unknown,
+        "shifted": setup.shifted,
         "variables": [_describe(own, setup.asked) for own in setup.space.brought],
         "backlog": [(entry.t, entry.name) for entry in snapshot.backlog],
         "seed": setup.model.seed,
@@ -66,6 +67,7 @@ def restore(contents: archive.Contents, drive: Drive) -> Snapshot:
         model=filter_model(drive, space, **setup.model.as_dict()),
         placed=bool(header["placed"]),
         unknown={name: float(std) for name, std in header["unknown"].items()},
+        shifted={name: float(age) for name, age in header["shifted"].items()},
         sensors=tuple(header["sensors"]),
         asked={
             key: float(own["asked"]) for key, own in zip(names, header["variables"], strict=True)

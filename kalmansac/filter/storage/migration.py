@@ -13,16 +13,19 @@ import numpy as np
 from kalmansac.filter.layout.mixture import BELIEF, COMPONENT, TARGET
 from kalmansac.filter.layout.posterior import PERSISTENCE, SENSOR, SOURCE, LastingErrors
 from kalmansac.filter.model.priors import Priors
+from kalmansac.filter.model.process_noise import SCALES, STATED
 from kalmansac.filter.state.enrolling import new_sensor
 from kalmansac.filter.status import STATUSES, Status
 from kalmansac.filter.storage import archive
+from kalmansac.motion.preintegration import ATTITUDE, ERRORS
 
 Saved = dict[str, Any]
 
 
 def migrated(header: Saved, arrays: Saved) -> tuple[Saved, Saved]:
     """In the present format."""
-    for step in (_from_format_1, _from_format_2, _from_format_3)[header["format"] - 1 :]:
+    steps = _from_format_1, _from_format_2, _from_format_3, _from_format_4
+    for step in steps[header["format"] - 1 :]:
         header, arrays = step(header, arrays)
     return header, arrays
 
@@ -110,6 +113,29 @@ def _from_format_3(header: Saved, arrays: Saved) -> tuple[Saved, Saved]:
         new["preintegration"]["expires"] = [arrays["summary_expires"]]
         new["preintegration"] |= {"step": [0.0], "vibration": [0.0]}
     return header | {"variables": []}, arrays | new
+
+
+def _from_format_4(header: Saved, arrays: Saved) -> tuple[Saved, Saved]:
+    """An IMU's accelerometer and gyroscope shared a ladder, and a shift had no age.
+
+    The gyroscope's new ladder starts at the stated level, so its noise so far takes the old one.
+    """
+    header = header | {"shifted": {}}
+    if "preintegration" not in arrays:
+        return header, arrays
+    old, levels = arrays["preintegration"], arrays["levels"]
+    pre = {name: old[name] for name in (old if isinstance(old, dict) else old.dtype.names)}
+    scales, table, deferred = SCALES[levels[:, 0]], pre["table"].copy(), arrays["deferred"].copy()
+    table[0, ATTITUDE, :ERRORS] *= scales[0]
+    table[0, :, ATTITUDE] *= scales[0]
+    deferred[:, ATTITUDE] *= scales[:, None, None]
+    pre |= {"table": table, "grade": [2 * np.log(scales[0])], "curvature": [0.0]}
+    return header, arrays | {
+        "preintegration": pre | {"boost": [[pre["boost"][0], 1.0]]},
+        "deferred": deferred,
+        "levels": np.insert(levels, 1, STATED, axis=1),
+        "usage": np.insert(arrays["usage"], 1, 0.0, axis=1),
+    }
 
 
 def _renamed(old: Any, record: np.dtype) -> Any:
