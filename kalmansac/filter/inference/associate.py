@@ -42,11 +42,8 @@ def associate(
 
     Returns the log of the target's total before it was normalised, and of each group's divisor.
     """
-    # A lone fix that is off to one side has shifted. A ghost would say the same, and never end.
-    may_be_ghost = not (ctx.shifts and ctx.rows.usable == 1)
     for g in range(groups.count):
-        is_new = may_be_ghost and groups.records[g].distinct
-        births[g] = births[g] + np.log(ctx.priors.born) if is_new else -np.inf
+        births[g] = births[g] + np.log(ctx.priors.born) if groups.records[g].distinct else -np.inf
     ghosts = _known_ghosts(ctx, parents, children, groups.count)
     compete(ctx.arena, ghosts, births)
     _add_jumps(ctx, parents, children, first)

@@ -16,6 +16,7 @@ from kalmansac.filter.inference.consensus import consensus
 from kalmansac.filter.inference.context import Context
 from kalmansac.filter.inference.groups import Groups, keep_draft, new_draft
 from kalmansac.filter.inference.soft_labels import Search, log_peak_at, soften
+from kalmansac.filter.inference.status import LOST_AFTER
 from kalmansac.filter.layout.rows import Residuals, residuals_about, squared_errors
 from kalmansac.filter.model.blocking import add_blocked_odds
 from kalmansac.filter.model.clutter import LabelPrior, unlearned, usual_inliers, usual_log_odds
@@ -41,6 +42,8 @@ def peel(ctx: Context, groups: Groups, search: Search) -> None:
     distinct = ctx.sensor.detects != 0 and not search.new_noise
     variance = search.variance if search.new_noise else 0.0
     if ctx.rows.usable == 1 or ctx.sensor.trusted:  # there is one group, of all rows
+        # Lone fixes that stay to one side have shifted. A ghost would say the same, and never end.
+        distinct &= not (ctx.shifts and ctx.sensor.misses >= LOST_AFTER)
         labels = new_draft(groups)
         for i in range(len(dims)):
             labels[i] = dims[i] > 0
