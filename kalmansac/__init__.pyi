@@ -11,6 +11,7 @@ from .filter.tracker import KalmanSAC
 from .filter.tuning.tune import tune
 from .filter.warming import precompile
 from .io.reading import read
+from .io.tum import write_tum
 from .streaming.aio import astream
 from .streaming.fleet import Fleet
 from .streaming.inbox import Inbox
@@ -37,4 +38,5 @@ __all__ = [
     "sensors",
     "stream",
     "tune",
+    "write_tum",
 ]

@@ -9,7 +9,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats, Ints
 from kalmansac.motion.boxes import BOX
-from kalmansac.sensors import Bearing, Position, Range, RangeBearing, Sensor
+from kalmansac.sensors import Bearing, Camera, Position, Range, RangeBearing, Sensor
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +42,7 @@ def marks_of(parts: Iterable[tuple[Sensor, Any, Floats, Floats | None]], rows: i
     for sensor, own, z, context in parts:
         if isinstance(sensor, Position) and not sensor.states:
             points[own, : z.shape[1]] = z[:, :2]
-        elif isinstance(sensor, Range | Bearing | RangeBearing) and context is not None:
+        elif isinstance(sensor, Range | Bearing | RangeBearing | Camera) and context is not None:
             places += [context[:, :2]] * (context.shape[1] > 1)
     return Marks(points, np.unique(np.vstack(places), axis=0))
 

@@ -68,6 +68,7 @@ def test_the_api_reference_is_current():
 def run(monkeypatch, capsys):
     def run(script, *arguments):
         monkeypatch.setattr(sys, "argv", [script, *arguments])
+        monkeypatch.syspath_prepend((ROOT / script).parent)
         runpy.run_path(str(ROOT / script), run_name="__main__")
         return capsys.readouterr().out
 
@@ -121,6 +122,20 @@ def test_drone_example(run):
     rows = re.findall(r"(\d+\.\d) +(\d+\.\d) +(\d+\.\d)", run("examples/drone.py"))
     gated, ours = ([float(value) for value in row] for row in rows)
     assert max(ours[:2]) < 3 and ours[1] < gated[1] / 3
+
+
+def test_stereo_example(run):
+    pytest.importorskip("cv2"), pytest.importorskip("poselib")
+    ours, peer = map(float, re.findall(r"RMSE (\S+) m", run("examples/stereo.py")))
+    assert ours < 0.2 < peer
+    assert Path("stereo.png").exists() and Path("trajectory.csv").exists()
+
+
+def test_camera_benchmark(run):
+    pytest.importorskip("cv2"), pytest.importorskip("poselib")
+    clean = re.search(r"simulated, clean(.*)", run("sims/cameras.py", "1", "1"))[1]
+    errors = list(map(float, re.findall(r"\| (\S+)", clean)))
+    assert len(errors) == 6 and max(errors) < 0.1
 
 
 def test_harbour_example(run):

@@ -79,6 +79,23 @@ def exponential(v: Vector) -> Matrix:
     s, c = 1 - square / 6 + square**2 / 120, 0.5 - square / 24 + square**2 / 720
     if square > 1e-4:
         s, c = math.sin(square**0.5) / square**0.5, (1 - math.cos(square**0.5)) / square
+    return _quadratic(x, y, z, s, c)
+
+
+@kernel
+def left_jacobian(v: Vector) -> Matrix:
+    """The J with exp(v + δ) ≈ exp(J δ) exp(v) (Barfoot, 2017, 7.1.3)."""
+    (x, y, z), square = v, dot(v, v)
+    s, c = 0.5 - square / 24, 1 / 6 - square / 120
+    if square > 1e-4:
+        angle = math.sqrt(square)
+        s, c = (1 - math.cos(angle)) / square, (angle - math.sin(angle)) / (angle * square)
+    return _quadratic(x, y, z, s, c)
+
+
+@kernel
+def _quadratic(x: float, y: float, z: float, s: float, c: float) -> Matrix:
+    """I + s K + c K², where K is the matrix of the cross product with (x, y, z)."""
     return (
         (1 - c * (y * y + z * z), c * x * y - s * z, c * x * z + s * y),
         (c * x * y + s * z, 1 - c * (x * x + z * z), c * y * z - s * x),
@@ -165,7 +182,12 @@ def rechart(charts: Floats, angles: Floats) -> tuple[Floats, Floats]:
 @entry
 def _rechart(charts: Floats, angles: Floats, jacobians: Floats) -> None:
     for k in range(len(angles)):
-        before, chart = vector(angles[k], 0), matrix(charts[min(k, len(charts) - 1)])
-        after = to_angles(product(from_angles(before), chart))
+        after, jacobian = recharted(matrix(charts[min(k, len(charts) - 1)]), vector(angles[k], 0))
         angles[k, 0], angles[k, 1], angles[k, 2] = after
-        store(product(rates(after), transpose(axes(before))), jacobians[k])
+        store(jacobian, jacobians[k])
+
+
+@kernel
+def recharted(chart: Matrix, angles: Vector) -> tuple[Vector, Matrix]:
+    after = to_angles(product(from_angles(angles), chart))
+    return after, product(rates(after), transpose(axes(angles)))

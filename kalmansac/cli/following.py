@@ -13,6 +13,7 @@ from kalmansac._garbage import few_collections
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.results.track import Track
 from kalmansac.filter.state.enrolling import enrol_all
+from kalmansac.filter.status import Condition
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.setup.rig import UNOBSERVED
 from kalmansac.setup.trouble import faults_of
@@ -26,7 +27,7 @@ class Piece(NamedTuple):
     plan: Plan
     track: Track
     unobserved: Mask  # for each step and state
-    looks: list[set[str]]  # at some of the steps, what was wrong with any sensor
+    looks: list[set[Condition]]  # at some of the steps, what was wrong with any sensor
     kept: Mask | None = None  # the steps that are written, if not all
 
 
@@ -50,7 +51,8 @@ def follow(
             unheard = first[-1]
             kept, last = ticks(track.t, rate, last) if rate else None, track.t[-1]
             looks = [faults_of(sample) for piece in track._pieces for sample in piece.samples]
-            yield Piece(key, plan, track._bare(), first | (std > late), looks, kept)
+            unobserved = first | (std > late) | plan.adrift(track.t)
+            yield Piece(key, plan, track._bare(), unobserved, looks, kept)
 
 
 def period_of(t: Any, rate: float) -> Any:

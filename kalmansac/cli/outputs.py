@@ -17,6 +17,7 @@ from kalmansac.cli import report
 from kalmansac.cli.following import PIECE, Piece
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.results.track import Track
+from kalmansac.io import tum
 from kalmansac.io.formats import gpx, suffix_of
 from kalmansac.io.output import has_types, open_text, table_writer
 from kalmansac.io.times import AMBIGUOUS, UNIX
@@ -38,7 +39,7 @@ def write(
     alike = len({own.motion.states for own in plans.values()}) == 1
     with contextlib.ExitStack() as stack:
         output = args.output and stack.enter_context(
-            _writer(args.output, drafts[args.output], plan)
+            _writer(args.output, drafts[args.output], plans)
         )
         rows = args.rows and stack.enter_context(table_writer(args.rows, drafts[args.rows]))
         for batch in _batches(pieces, PIECE if alike else np.inf):
@@ -86,7 +87,14 @@ def _batches(pieces: Iterable[Piece], size: float) -> Iterator[list[Piece]]:
 
 
 @contextlib.contextmanager
-def _writer(name: Path, draft: Path, plan: Plan) -> Iterator[Writer]:
+def _writer(name: Path, draft: Path, plans: dict[str, Plan]) -> Iterator[Writer]:
+    plan = next(iter(plans.values()))
+    if suffix_of(name) == ".tum":
+        if len(plans) > 1:
+            raise ValueError(f"TUM's format holds one object, and --by finds {len(plans)}")
+        with open_text(name, draft) as file:
+            yield lambda _, batch: file.writelines(tum.lines(p.track, p.unobserved) for p in batch)
+        return
     if suffix_of(name) != ".gpx":
         with table_writer(name, draft) as write_table:
             yield lambda table, _: write_table(table)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kalmansac._arrays import Floats
+from kalmansac._arrays import Floats, Mask
 from kalmansac.cli.options import check_counts
 from kalmansac.filter.messages import Message
 from kalmansac.io.frames import Frame
@@ -16,7 +16,7 @@ from kalmansac.io.log import Log
 from kalmansac.io.objects import read_objects
 from kalmansac.io.table import Table
 from kalmansac.motion import Motion
-from kalmansac.sensors import Pseudorange, Range, Sensor
+from kalmansac.sensors import Camera, Pseudorange, Range, Sensor
 from kalmansac.setup.build import Models, build
 from kalmansac.setup.config import Config, Input
 from kalmansac.setup.guesses import SHORT
@@ -66,6 +66,19 @@ class Plan:
         """Those of its steps."""
         each = [log.t[log.starts] for log in self.logs]
         return each[0] if len(each) == 1 else np.unique(np.concatenate(each))
+
+    def adrift(self, t: Floats) -> Mask:
+        """For these times and each state, whether it is not yet in the frame of the fixes.
+
+        Until the first, a camera that has no map counts from its own first pose.
+        """
+        mapped = ["landmarks" in log.arguments for log in self.readings if log.kind is Camera]
+        others = [(own, log) for own, log in self.sources if mapped and log.kind is not Camera]
+        fixes = [log for own, log in others if "x" in own.observed(self.motion)]
+        if not fixes or any(mapped) or "x" in self.models.start:
+            return np.zeros((len(t), len(self.motion.states)), bool)
+        first = min(log.t[np.isfinite(log.z[:, 0]).argmax()] for log in fixes)
+        return np.outer(t < first, np.isin(self.motion.states, ("x", "y", "vx", "vy", "heading")))
 
     def messages(
         self,

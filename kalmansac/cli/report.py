@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,14 @@ from kalmansac._arrays import Ints
 from kalmansac.cli.following import PIECE, Piece
 from kalmansac.cli.plan import Plan
 from kalmansac.filter.results.track import Track
-from kalmansac.filter.status import Status
+from kalmansac.filter.status import Condition, Status
 from kalmansac.io.cells import typed
 from kalmansac.io.frames import described, stacked
 from kalmansac.io.output import unused, with_distinct_names
+from kalmansac.motion import Inertial
 from kalmansac.plot import Marks, marks_of
 from kalmansac.setup.rig import UNOBSERVED
-from kalmansac.setup.trouble import OFTEN, is_troubled
+from kalmansac.setup.trouble import OFTEN, Tally
 
 _VERDICTS = np.array(["skipped", "inlier", "outlier"], object)
 
@@ -103,49 +104,58 @@ class Verdicts:
 
 class Summary:
     def __init__(self, plans: dict[str, Plan]) -> None:
-        tables = [log.table for log in next(iter(plans.values())).readings]
-        self._rows = sum(table.rows for table in tables)
-        self._counts: collections.Counter[str] = collections.Counter()
-        self._seconds: dict[str, float] = collections.defaultdict(float)
+        plan = next(iter(plans.values()))
+        self._rows, self._imu = sum(log.table.rows for log in plan.readings), plan.motion.imu
+        self._tally, self._steps, self._lost = Tally(), 0, 0
+        self._seconds: dict[Condition, float] = collections.defaultdict(float)
         self._resets = dict.fromkeys(plans, 0)
         self.placed = False  # whether any position has been observed
 
     def add(self, piece: Piece) -> None:
-        track, motion, counts = piece.track, piece.plan.motion, self._counts
-        counts["steps"] += len(track)
-        counts["judged"] += len(track.distances) - int(np.count_nonzero(np.isnan(track.distances)))
-        counts["inliers"] += int(np.count_nonzero(track.inliers))
-        counts["lost"] += track.status.tolist().count(Status.LOST)
+        track, motion, tally = piece.track, piece.plan.motion, self._tally
+        self._steps += len(track)
+        tally.judged += len(track.distances) - int(np.count_nonzero(np.isnan(track.distances)))
+        tally.inliers += int(np.count_nonzero(track.inliers))
+        self._lost += track.status.tolist().count(Status.LOST)
         self._resets[piece.key] = int(track.resets[-1])
-        counts["looks"] += len(piece.looks)
-        for fault in itertools.chain(*piece.looks):
-            counts[fault] += 1
-            self._seconds[fault] += float(np.ptp(track.t)) / len(piece.looks)
+        for faults in piece.looks:
+            tally.look(faults)
+            for fault in faults:
+                self._seconds[fault] += float(np.ptp(track.t)) / len(piece.looks)
         if not self.placed:
             place = motion.states.index((motion.positions or motion.states)[0])
             self.placed = not piece.unobserved[:, place].all()
 
     @property
     def is_troubled(self) -> bool:
-        return is_troubled(self._counts, any(self._resets.values()))
+        return self._tally.is_troubled(any(self._resets.values()))
 
     def __str__(self) -> str:
-        counts, objects = self._counts, len(self._resets)
-        outliers, skipped = counts["judged"] - counts["inliers"], self._rows - counts["judged"]
+        tally, objects = self._tally, len(self._resets)
+        outliers, skipped = tally.judged - tally.inliers, self._rows - tally.judged
         parts = [
             *([f"{objects} objects"] if objects > 1 else []),
-            f"{self._rows} rows in {counts['steps']} steps",
+            f"{self._rows} rows in {self._steps} steps",
             f"{outliers} outliers ({outliers / self._rows:.1%})",
             *([f"{skipped} rows skipped"] if skipped else []),
             f"{sum(self._resets.values())} resets",
-            *([f"lost for {counts['lost']} steps"] if counts["lost"] else []),
+            *([f"lost for {self._lost} steps"] if self._lost else []),
         ]
-        for fault in "shifted", "stuck":
+        for fault in Condition.SHIFTED, Condition.STUCK:
             if seconds := round(self._seconds[fault]):
-                parts.append(f"a sensor was {fault} for about {seconds} s")
-        if (noisy := counts["noisy"] / max(counts["looks"], 1)) > OFTEN:
-            parts.append(f"the IMU was far noisier than stated {noisy:.0%} of the time")
+                parts.append(f"a sensor was {fault.value} for about {seconds} s")
+        if (noisy := tally.share(Condition.NOISY)) > OFTEN:
+            # Many a sound IMU vibrates beyond the default, and the filter adapts to that.
+            stated = _states_noise(self._imu)
+            if stated or tally.is_rejecting or any(self._resets.values()):
+                than = "stated" if stated else "usual"
+                parts.append(f"the IMU was far noisier than {than} {noisy:.0%} of the time")
         return ", ".join(parts)
+
+
+def _states_noise(imu: Any) -> bool:
+    """By the values, since a config that was saved spells out the defaults."""
+    return (imu.accel_noise, imu.gyro_noise) != (Inertial.accel_noise, Inertial.gyro_noise)
 
 
 def marks(plan: Plan, track: Track) -> Marks:

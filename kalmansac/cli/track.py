@@ -54,7 +54,8 @@ def add_command(commands: Any) -> None:
         "--output",
         type=Path,
         metavar="OUT.csv",
-        help="write an estimate for each time; also .tsv, .json, .jsonl, .parquet, .gpx, .txt",
+        help="write an estimate for each time; also .tsv, .json, .jsonl, .parquet, .gpx, .tum "
+        "or .txt",
     )
     add("--rows", type=Path, metavar="ROWS.csv", help="write every row with its verdict")
     add(
@@ -99,7 +100,7 @@ def run(args: argparse.Namespace) -> None:
     from kalmansac.cli.following import follow
     from kalmansac.cli.noise import estimate_each, stretches_of
     from kalmansac.cli.outputs import write
-    from kalmansac.setup.mistakes import delay_advice, has_compass, likeliest_mistake
+    from kalmansac.setup.mistakes import has_compass, likeliest_mistake
 
     if args.many:
         return many.run(args)
@@ -110,7 +111,7 @@ def run(args: argparse.Namespace) -> None:
     outputs = [path for path in (args.output, args.rows, args.plot, args.save_config) if path]
     given = args.config or args.log
     check_paths([given, *(log.table.path for log in plan.logs)], outputs, args.plot)
-    plan, unmended = aligned(plan)
+    plan, unmended, warnings = aligned(plan)
     plans[next(iter(plans))] = plan
     with all_or_none(outputs) as drafts:
         if guessed := any(own.models.guessed or own.models.rough for own in plans.values()):
@@ -142,13 +143,12 @@ def run(args: argparse.Namespace) -> None:
     if any(log.std is not None for own in plans.values() for log in own.logs):
         print("the rows' deviations are the log's own; a std that you give replaces them")
     print(summary)
-    for name, (found, stated) in unmended.items():
-        print(f"warning: {delay_advice(name, found, stated)}")
+    for warning in warnings:
+        print(f"warning: {warning}")
     if plan.motion.imu and plan.odometry and (summary.is_troubled or has_compass(plan.models)):
-        delays = {name: delay for name, ((delay, _), _) in unmended.items()}
         with progress("looking for mistakes", " passes") as bar:
             stretches = stretches_of([plan], bar.update)
-            advice = likeliest_mistake(plan.models, stretches, plan.odometry.z, delays)
+            advice = likeliest_mistake(plan.models, stretches, plan.odometry.z, unmended)
         if advice:
             print(f"warning: {advice}")
     print(

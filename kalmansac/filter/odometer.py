@@ -14,6 +14,7 @@ from kalmansac.filter.start.starting import is_confirmed
 from kalmansac.motion import Combined, Motion, Wheeled
 from kalmansac.motion.inertial import ATTITUDE
 from kalmansac.motion.preintegration import ERRORS, RATE_BIAS
+from kalmansac.motion.rigid import SPIN, STATES
 from kalmansac.sensors import Heading
 
 _STATES = ("x", "y", "z", *ATTITUDE, "vx", "vy", "vz", "turn_rate")
@@ -131,6 +132,9 @@ class Odometer:
         if imu := self._motion.imu:
             own, twist[3:] = slice(RATE_BIAS, ERRORS), control[3:]
             spread[3:, 3:] = estimate.P[own, own] + imu.gyro_noise**2 / _LASTS * np.eye(3)
+        elif self._motion._rotation:
+            own = slice(SPIN, STATES)
+            twist[3:], spread[3:, 3:] = estimate.x[own], estimate.P[own, own]
         elif "heading" in self._motion.states:
             twist[5], spread[5, 5] = x[9], P[9, 9]
         return twist, spread

@@ -32,6 +32,7 @@ class StateSpace:
         self.motion, self.brought = motion, tuple(brought)
         self.names = (*motion.states, *(name for own in brought for name in own.variable.names))
         self.shown = len(motion.states)  # so many are in an estimate
+        self.times_out = any(own.variable.timeout < np.inf for own in brought)
         #: For each sensor whose lasting errors are estimated, the columns of each channel's.
         self.errors: dict[str, dict[float, list[int]]] = {}
         ladder: dict[str, Any] = {n: k for k, names in enumerate(motion.ladders) for n in names}

@@ -24,6 +24,7 @@ from kalmansac.filter.results.extrapolated import Extrapolated
 from kalmansac.filter.results.track import Track
 from kalmansac.filter.start.priors import factor_of, first_snapshot, with_prior
 from kalmansac.filter.state.drive import Drive
+from kalmansac.filter.state.rigid import RigidDrive
 from kalmansac.filter.state.snapshot import History, Snapshot, on_another_clock
 from kalmansac.filter.storage import archive, checkpoint
 from kalmansac.motion.base import Motion
@@ -57,7 +58,8 @@ class KalmanSAC:
             max_trials is None or (isinstance(max_trials, int | np.integer) and max_trials > 0)
         ):
             raise ValueError(f"max_trials must be a positive integer, got {max_trials!r}")
-        self._motion, drive = motion, InertialDrive(motion) if motion.imu else Drive(motion)
+        kind = InertialDrive if motion.imu else RigidDrive if motion._rotation else Drive
+        self._motion, drive = motion, kind(motion)
         self._estimate = Extrapolated if drive.preintegrates else Estimate
         n, t0 = len(motion.states), None if t0 is None else timestamp("t0", t0)
         blank = first_snapshot(drive, t0, seed_of(rng), reacquire, max_trials)

@@ -20,6 +20,10 @@ Cells = Table | Record
 
 _SATELLITE = ("sat_x", "sat_y", "sat_z")
 _LANDMARK = ("landmark_x", "landmark_y")
+_PIXEL, _POINT = ("u", "v"), (*_LANDMARK, "landmark_z")
+_VIEWS = ("id", "u_right", "depth", *_POINT)
+_FEATURES = ("id", "feature_id", "feature", "track_id", "point_id", "landmark_id", "landmark")
+_UNMATCHED = -1.0  # what trackers write for a feature that the right image lacks
 # For each kind of sensor: the columns of its rows, and those of each argument of its `reading`.
 # A name that ends in "?" may be absent.
 COLUMNS: dict[type, tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] = {
@@ -34,6 +38,7 @@ COLUMNS: dict[type, tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] = {
     sensors.Range: (("range",), {"anchors": ("anchor_x", "anchor_y", "anchor_z?")}),
     sensors.Bearing: (("bearing",), {"landmarks": _LANDMARK}),
     sensors.RangeBearing: (("range", "bearing"), {"landmarks": _LANDMARK}),
+    sensors.Camera: (_PIXEL, {}),  # and those of `_VIEWS` that the table has
     sensors.Doppler: (("range_rate",), {"directions": ("azimuth",)}),
     sensors.Pseudorange: (("pseudorange",), {"satellites": _SATELLITE, "cn0": ("cn0?",)}),
     sensors.RangeRate: (
@@ -61,6 +66,7 @@ def column_names(kind: type) -> set[str]:
         )
     own, arguments = COLUMNS[kind]
     more = [*_FIX, "value"] if kind is sensors.Position else []
+    more += _VIEWS if kind is sensors.Camera else []
     more += ["system"] if "cn0" in arguments else []
     return {name.rstrip("?") for names in (own, more, *arguments.values()) for name in names}
 
@@ -88,6 +94,8 @@ def read_rows(table: Cells, kind: type, t: Floats) -> Log:
     """All of them that have a time in `t`, whatever objects they are of."""
     if kind in CONTROLS:
         return read_controls(table, CONTROLS[kind], t).but(kind=kind)
+    if kind is sensors.Camera:
+        return _read_features(table, t)
     (names, wanted), position = COLUMNS[kind], kind is sensors.Position
     geodetic = position and "latitude" in table
     names = ("value",) if position and "x" not in table and "value" in table else names
@@ -110,6 +118,31 @@ def read_rows(table: Cells, kind: type, t: Floats) -> Log:
     whole = np.isfinite(log.z[:, :2]).all(axis=1).any()
     table.require(whole or (not geodetic and np.isfinite(z).any()), "no row holds a reading")
     return log
+
+
+def _read_features(table: Cells, t: Floats) -> Log:
+    """A camera's: against a map if they have landmarks; or else a pair's, or a depth camera's."""
+    z, arguments = _columns(table, _PIXEL), {}
+    label = next((name for name in _FEATURES if name in table), None)
+    if "landmark_x" in table:
+        _check_units(table, _POINT)
+        arguments["landmarks"] = _columns(table, _POINT)
+    elif "u_right" in table:
+        right = _columns(table, ["u_right"])
+        z = np.hstack([z, np.where(right == _UNMATCHED, np.nan, right)])
+    elif "depth" in table:
+        arguments["depths"] = _columns(table, ["depth"])
+    else:  # a message may leave out what its features lack
+        table.require(False, f"a camera needs a column u_right or depth, or {', '.join(_POINT)}")
+        arguments["depths"] = np.full((len(t), 1), np.nan)
+    # A writer that has met a blank id may spell the others as decimals.
+    ids = np.array([s.removesuffix(".0") for s in table.labels(label)], object) if label else None
+    if "landmarks" not in arguments:
+        table.refuse(label or "id", table.blanks(label or "id"), "names no feature")
+    z[table.spoiled] = np.nan
+    table.require(np.isfinite(z[:, :2]).all(axis=1).any(), "no row holds a reading")
+    rows = np.arange(len(t))
+    return in_order(Log(table, rows, t, z, arguments, ids=ids, kind=sensors.Camera))
 
 
 def systems_in(table: Cells) -> list[str]:

@@ -45,6 +45,7 @@ _QUANTITIES = (
     ("time", TIME),
     ("latitude|longitude", _LATITUDE),
     ("geoid|range|pseudorange", LENGTH),
+    ("u|v|u_right", _units(px_pixel_pixels=1.0)),
     ("height|width|top", LENGTH | _units(px_pixels=1.0)),
     ("((anchor|landmark|sat)_)?[xyz]", _PLACE),
     ("heading|bearing|azimuth|roll|pitch", _ANGLE),
@@ -70,6 +71,9 @@ _SYNONYMS = {
     "longitude": "lon lng long",
     "height": "altitude alt elevation ele",
     "range": "distance",
+    "u": "ul uleft leftu",
+    "v": "vl vleft leftv",
+    "u_right": "ur rightu",
     **{
         f"a{a}": f"acc{a} accel{a} acceleration{a} accelerometer{a} linearacceleration{a}"
         for a in "xyz"

@@ -15,7 +15,7 @@ from kalmansac.io.log import Log
 from kalmansac.io.names import DEGREE, OBJECTS, labels_among, plain
 from kalmansac.io.table import Table
 from kalmansac.io.timing import goes_back, usual_step
-from kalmansac.sensors import Position
+from kalmansac.sensors import Camera, Position
 
 _MOST_OBJECTS = 10_000
 _SAMPLE = 50_000  # rows that are enough to judge a log by
@@ -91,7 +91,8 @@ def _split(whole: Log, by: str) -> dict[str, Log]:
 
 def _label_of_objects(log: Log) -> str | None:
     """The column that tells several apart, if one does."""
-    for name in (name for name in (*OBJECTS, *labels_among(log.table.cells)) if name in log.table):
+    labels = [] if log.kind is Camera else labels_among(log.table.cells)  # its ids name features
+    for name in (name for name in (*OBJECTS, *labels) if name in log.table):
         if sum(plain(other) == plain(name) for other in log.table.cells) > 1:
             continue
         codes, values = pd.factorize(log.table.text(name))

@@ -24,6 +24,7 @@ _FORMULA, _NUMBER = r"^\s*[-+=@]", r"^\s*[-+][\d.,]*([eE][-+]?\d+)?\s*$"
 _PARQUET, _JSON = (".parquet", ".pq"), (".json", ".jsonl", ".ndjson")
 _OTHERS = {".gpx", ".kml", ".kmz", ".geojson", ".xml", ".xls", ".xlsx", ".ods", ".nmea", ".zip"}
 _OTHERS |= {".bag", ".mcap", ".npy", ".npz", ".mat", ".h5", ".feather", ".pkl", ".png", ".html"}
+_OTHERS |= {".tum"}
 
 
 def has_types(name: Path) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kalmansac._arrays import Floats
+from kalmansac._arrays import Floats, Mask
 from kalmansac.io import accuracy
 from kalmansac.io.messages import Fields
 from kalmansac.io.names import Column, Header, Units, degrees, measure, units_of
@@ -69,6 +69,9 @@ class Record:
     def labels(self, name: str) -> NDArray[Any]:
         own = self.name_of(name)
         return np.array(["" if row[own] is None else str(row[own]) for row in self._rows], object)
+
+    def blanks(self, name: str) -> Mask:
+        return np.array([label in ("", "nan") for label in self.labels(name)])
 
     def written(self, name: str) -> Floats:
         return self._values(name, self.column(name))

@@ -115,6 +115,9 @@ class Table:
     def labels(self, name: str) -> NDArray[Any]:
         return self.text(name).to_numpy(object)
 
+    def blanks(self, name: str) -> Mask:
+        return cells.is_blank(self.text(name))
+
     def refuse(self, name: str, bad: Any, problem: str, usual: bool = False) -> None:
         self.skip(self.text(name), bad, problem, usual)
 

@@ -6,6 +6,7 @@ from kalmansac.motion.custom import Nonlinear
 from kalmansac.motion.inertial import Inertial
 from kalmansac.motion.kinematic import ConstantAcceleration, ConstantVelocity, RandomWalk
 from kalmansac.motion.linear import Clock, Continuous, Discrete
+from kalmansac.motion.rigid import RigidBody
 from kalmansac.motion.turning import CoordinatedTurn, Wheeled
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Motion",
     "Nonlinear",
     "RandomWalk",
+    "RigidBody",
     "Transition",
     "Wheeled",
 ]

@@ -195,6 +195,9 @@ class Combined(Motion):
             raise ValueError(f"two models have a state {repeated[0]!r}: rename one with states=")
         if any(part.imu for part in self.parts) and any(part.inputs for part in self.parts[1:]):
             raise ValueError("Inertial comes first in a sum, and the rest may take no controls")
+        turning = [part for part in self.parts if part._rotation]
+        if turning and (turning != [self.parts[0]] or any(part.inputs for part in self.parts[1:])):
+            raise ValueError("RigidBody comes first in a sum, and the rest may take no controls")
         if any(part.timeout for part in self.parts[1:]):
             raise ValueError("a motion with a timeout comes first in a sum")
         self._settle(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kalmansac.io import ros
 from kalmansac.motion import Wheeled
-from kalmansac.sensors import Heading, Position, Sensor
+from kalmansac.sensors import Camera, Heading, Position, Sensor
 from kalmansac.setup.config import Config, suited_to
 from kalmansac.setup.models import Model
 from kalmansac.setup.rig import Rig
@@ -17,6 +17,11 @@ _TIMEOUT = 0.5  # seconds; a driver in ROS sends odometry all the time, and not 
 def rig_of(config: Config) -> Rig:
     """Raises ValueError for an input that no topic could feed."""
     for own in config.inputs:
+        if own.kind is Camera:
+            raise ValueError(
+                f"{own.name}: the node takes no Camera, since ROS has no standard message for "
+                "tracked features: send them to `kalmansac stream`"
+            )
         if not own.dialect.topic:
             raise ValueError(f"{own.name}: 'topic' is missing")
         offered = ros.quantity_with(own.columns).columns

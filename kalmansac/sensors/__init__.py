@@ -2,6 +2,7 @@
 
 from kalmansac.sensors.base import Compiled, Reading, Sensor
 from kalmansac.sensors.body import Attitude, Pose, Speed
+from kalmansac.sensors.cameras import Camera
 from kalmansac.sensors.custom import Nonlinear
 from kalmansac.sensors.detectors import Box, Radar
 from kalmansac.sensors.direct import Doppler, Heading, Linear, Velocity
@@ -14,6 +15,7 @@ __all__ = [
     "Attitude",
     "Bearing",
     "Box",
+    "Camera",
     "Compiled",
     "Doppler",
     "Heading",

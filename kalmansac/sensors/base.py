@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from kalmansac._arrays import (
     Floats,
+    Mask,
     floats,
     frozen,
     nested,
@@ -90,6 +91,10 @@ class Sensor(ABC):
 
     #: Whether `predict` gets the rows themselves as its context, to compare them in its own way.
     relative: ClassVar[bool] = False
+
+    #: Whether its rows are features that it follows by their ids, from the time of its `Clone`.
+    #: A row's context is then its values at that time, itself, and the change in the rate of turn.
+    follows: ClassVar[bool] = False
 
     #: The degrees of freedom of its errors, as Student's t, when it is one of many targets'.
     tails: ClassVar[float] = np.inf
@@ -248,6 +253,10 @@ class Sensor(ABC):
         With the first two, a nonlinear sensor can start without a prior, and find a lost target.
         """
         return []
+
+    def _agreeing(self, z: Floats, context: Any) -> Mask:
+        """The rows among which `solve` is tried: all, unless it has a faster search of its own."""
+        return np.ones(len(z), bool)
 
     def spread(self, z: Floats, names: Names, widths: Floats) -> Floats:
         """The deviations of a solution of these rows, from those that its Jacobian suggests.

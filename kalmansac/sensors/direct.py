@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from kalmansac._arrays import Floats, finite, frozen, nested
 from kalmansac._compile.formulas import Formula
 from kalmansac._compile.jit import kernel
 from kalmansac._math.calculus import TURN
+from kalmansac._math.rotations import apply, axes, cross, dot, from_angles, vector
 from kalmansac.extending import Mode
 from kalmansac.motion import Motion
 from kalmansac.sensors.base import (
@@ -27,6 +28,8 @@ from kalmansac.sensors.base import (
     with_context,
 )
 from kalmansac.sensors.mounted import PLACE, Carried
+
+_IN_SPACE = 2.0  # in place of whether the heading turns a radar
 
 
 @dataclass(frozen=True)
@@ -148,20 +151,45 @@ def _receding(
             slopes[i, last] = north * x[0] - (east * x[1] if dims > 1 else 0.0)
 
 
+@kernel
+def _receding_in_space(
+    constants: Floats, ways: Floats, x: Floats, z: Floats, slopes: Floats, noise: Floats
+) -> None:
+    """-(R d)·v for each direction d. On a plane, that is the simpler formula above."""
+    if constants[1] != _IN_SPACE:
+        return _receding(constants, ways, x, z, slopes, noise)
+    velocity, angles = vector(x, 0), vector(x, 3)
+    R, turn_axes = from_angles(angles), axes(angles)
+    for i in range(len(z)):
+        way = apply(R, vector(ways[i], 0))
+        z[i] = -dot(way, velocity)
+        for a in range(3):
+            slopes[i, a], slopes[i, 3 + a] = -way[a], -dot(cross(turn_axes[a], way), velocity)
+
+
 @dataclass(frozen=True)
 class Doppler(Carried, Compiled):
     """A radar's own velocity, from the rates at which static returns recede from it.
 
-    Moving returns are the outliers. Directions are in the body's frame if the motion has a state
-    "heading", and else in the frame of `vx, vy, vz`. With an `offset`, forward and left from the
-    centre, it also needs a state "turn_rate".
+    Moving returns are the outliers. Directions are in the radar's frame, which is turned from the
+    body's by its `mounting`: roll, pitch and heading. Without a state "heading", the body's frame
+    is that of `vx, vy, vz`. On a plane, an `offset` from the centre needs a state "turn_rate".
     """
 
     std: ArrayLike
+    _: KW_ONLY
+    mounting: Sequence[float] = ()
 
     curved: ClassVar[bool] = False
     planar: ClassVar[bool] = True
-    formula = Formula(_receding)
+    formula = Formula(_receding_in_space)
+
+    def __post_init__(self) -> None:
+        mounting = finite("mounting", self.mounting)
+        if mounting.shape not in ((0,), (3,)):
+            raise ValueError(f"mounting has shape {mounting.shape}, expected roll, pitch, heading")
+        self._settle(mounting=nested(mounting) if mounting.any() else ())
+        super().__post_init__()
 
     def reading(self, t: float, z: ArrayLike, *, directions: ArrayLike, **rest: Any) -> Reading:  # type: ignore[override]
         """As `Sensor.reading`. `directions` has each return's azimuth, or a vector towards it."""
@@ -171,14 +199,21 @@ class Doppler(Carried, Compiled):
             if ways.shape[1] == 1:
                 ways = np.hstack([np.cos(ways), np.sin(ways)])
             ways = np.hstack([ways, np.zeros((len(ways), 3 - ways.shape[1]))])
+            if self.mounting:
+                ways = ways @ np.array(from_angles(vector(self.mounting, 0))).T
             return with_context(reading, ways / np.linalg.norm(ways, axis=1, keepdims=True))
 
     def observed(self, motion: Motion) -> Names:
+        if motion._rotation and self.states is None:
+            return ("vx", "vy", "vz", *motion._rotation)
         names = _velocities(self, motion) + ("turn_rate",) * bool(self.offset)
         return names + ("heading",) * ("heading" in motion.states)
 
     def detects(self, reading: Reading) -> bool:
         return reading.ids is None
+
+    def read(self, names: Names, detects: bool) -> Names:
+        return names[:3] if "pitch" in names else names
 
     def is_linear(self, names: Names) -> bool:
         return names[-1] != "heading"
@@ -187,6 +222,8 @@ class Doppler(Carried, Compiled):
         return 3
 
     def constants(self, names: Names) -> Floats:
+        if "pitch" in names:
+            return np.array([3, _IN_SPACE])
         turned = not self.is_linear(names)
         dims = len(names) - turned - bool(self.offset)
         return np.array([dims, turned, *self.offset[:2]], float)

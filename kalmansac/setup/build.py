@@ -11,11 +11,12 @@ import numpy as np
 
 from kalmansac.io.frames import Tangent
 from kalmansac.io.log import Log
-from kalmansac.io.settings import at
-from kalmansac.motion import Clock, Combined, Inertial, Motion, RandomWalk
-from kalmansac.sensors import Position, Pseudorange, Range, RangeRate, Sensor, Velocity
+from kalmansac.io.settings import at, check_keys
+from kalmansac.motion import Clock, Combined, Inertial, Motion, RandomWalk, RigidBody
+from kalmansac.sensors import Camera, Position, Pseudorange, Range, RangeRate, Sensor, Velocity
 from kalmansac.setup import guesses
 from kalmansac.setup.config import Config, Input, prior_of
+from kalmansac.setup.models import Model
 
 _HEIGHT_Q = 0.02  # for a planar motion under sensors that see height
 _PLANAR = {Position: ("x", "y"), Velocity: ("vx", "vy")}
@@ -66,6 +67,10 @@ def build(config: Config, logs: Sequence[Log] = (), systems: Sequence[str] = ())
     seen = [*systems, *(name for log in logs for name in log.arguments.get("systems", ()))]
     parts += _needed(Combined(tuple(parts)).states, sensors, logs, tuple(dict.fromkeys(seen)))
     config.check_controls(motion := Combined(tuple(parts)))
+    for own, sensor in zip(config.sensors, sensors, strict=True):
+        if own.kind is Camera:
+            with at(own.place):
+                sensor.observed(motion)  # to check that it is in space
     # Likelihood would rather follow lasting reflections than odometry.
     fixed = config.has(Pseudorange) and first.kind not in guesses.DERIVATIVE
     guessed_noises = () if fixed else tuple(noises)
@@ -81,6 +86,7 @@ def _sensor(config: Config, own: Input, log: Log | None) -> tuple[Sensor, bool]:
     """
     settings: dict[str, Any] = {"name": own.name} | own.settings
     kind = own.kind
+    check_keys(settings, settings, required=Model(kind, settings | {"std": None}).missing)
     if kind in guesses.GNSS_STD:
         if isinstance(config.frame, Tangent):
             settings["origin"] = config.frame
@@ -88,7 +94,8 @@ def _sensor(config: Config, own: Input, log: Log | None) -> tuple[Sensor, bool]:
             raise ValueError("satellites need [frame] origin = [latitude, longitude, height]")
     if log is not None:
         settings.pop("delay", None)
-        if config.has(Inertial) and kind in _PLANAR and log.z.shape[1] == 2:
+        in_space = config.has(Inertial) or config.has(RigidBody)
+        if in_space and kind in _PLANAR and log.z.shape[1] == 2:
             settings.setdefault("states", _PLANAR[kind])
     if (std := settings.pop("std", own.usual_std)) is not None:
         return kind(std=std, **settings), False

@@ -18,8 +18,9 @@ from kalmansac.setup.models import Model
 _Q, _WHEELED_Q, _Q_TURN = 1.0, 1e-2, 1e-4
 GNSS_Q = (1.0, 1.0, 0.01)  # what moves on the ground changes its height slowly
 GNSS_STD: dict[type, float] = {Pseudorange: 2.0, RangeRate: 0.1}  # much the same everywhere
-#: These are never estimated. Wheels slip by far more than they jitter.
-USUAL_STD = GNSS_STD | {sensors.Speed: 0.1}
+#: These are never estimated. Wheels slip by far more than they jitter, and one frame has
+#: enough features for the filter to learn their noise.
+USUAL_STD: dict[type, Any] = GNSS_STD | {sensors.Speed: 0.1, sensors.Camera: sensors.Camera.std}
 #: For a run with no log.
 DEFAULT_STD: dict[type, Any] = {Position: 1.0, Range: 1.0, sensors.Velocity: 0.3, **USUAL_STD}
 DEFAULT_STD |= {sensors.Heading: 0.1, sensors.Attitude: 0.1, sensors.Pose: [1.0] * 3 + [0.1] * 3}

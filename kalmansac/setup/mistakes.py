@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from kalmansac._arrays import Floats
 from kalmansac.filter.messages import Message
-from kalmansac.filter.tuning.alignment import Found
+from kalmansac.filter.tuning.alignment import Alignment, Found
 from kalmansac.filter.tuning.stretches import Stretches, delayed, log_likelihood
 from kalmansac.motion import Motion
 from kalmansac.sensors import Heading, Position, Reading, Sensor
@@ -21,7 +21,7 @@ from kalmansac.setup.guesses import rounded
 
 _CLEAR = 50.0  # the gain in log likelihood from which a mistake is named
 _BRISK, _SOMETIMES = 1.5, 0.01  # a rate in degrees is over the one in this share of its values
-_QUARTER_TURN = str.maketrans("flbr", "lbrf")
+_QUARTER_TURN = str.maketrans("flbr", "rflb")
 # How a heading may be counted; and the sign and the offset that make it ours.
 _HEADINGS = {
     "clockwise from north: give 90° less it": (-1, math.pi / 2),
@@ -63,22 +63,29 @@ def delay_advice(name: str, found: Found, stated: float) -> str:
 
 
 def likeliest_mistake(
-    models: Models, stretches: Stretches, samples: Floats, delays: Mapping[str, float]
+    models: Models, stretches: Stretches, samples: Floats, shown: Mapping[str, Alignment]
 ) -> str | None:
-    """What to change, if that would make the logs far likelier once these `delays` are mended."""
+    """What to change, if that would make the logs far likelier once their delays are mended.
+
+    `shown` has what the fixes of each sensor show beside the IMU, as the `stretches` have them.
+    """
+    delays = {name: own.delay[0] for name, own in shown.items() if own.delay}
+    # A car's likelihood is erratic if anything is amiss, so fixes must bear out a turned frame.
+    turns = {own.quarters for own in shown.values()} if shown else {1, 2, 3}
 
     def fit(trial: _Trial) -> float:
         tracks = stretches.follow(trial.motion, lambda own: trial.change(delayed(delays, own)))
         return log_likelihood(tracks)
 
     best, advice = fit(_Trial("", models.motion)) + _CLEAR, None
-    for trial in _trials(models, samples):
+    for trial in _trials(models, samples, turns):
         if (own := fit(trial)) > best:
             best, advice = own, trial.advice
     return advice
 
 
-def _trials(models: Models, samples: Floats) -> Iterator[_Trial]:
+def _trials(models: Models, samples: Floats, turns: Collection[int]) -> Iterator[_Trial]:
+    """The IMU's frame is tried with each of these `turns`, in quarters to the right."""
     imu: Any = models.motion.imu
 
     def setting(name: str, value: str) -> _Trial:
@@ -93,8 +100,10 @@ def _trials(models: Models, samples: Floats) -> Iterator[_Trial]:
         yield setting("gyro_unit", "deg/s")
     if imu.vehicle:  # for any other body, no way is forwards
         frame = imu.frame.lower()
-        for _ in range(3):
-            yield setting("frame", frame := frame.translate(_QUARTER_TURN))
+        for quarters in 1, 2, 3:
+            frame = frame.translate(_QUARTER_TURN)
+            if quarters in turns:
+                yield setting("frame", frame)
     for sensor in models.sensors:
         if isinstance(sensor, Heading):
             for how, (sign, offset) in _HEADINGS.items():

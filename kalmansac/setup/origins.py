@@ -22,7 +22,7 @@ from kalmansac.setup.guesses import GNSS_STD
 MOST_SYSTEMS = 16
 # These measure straight lines to known places, or attitudes in the frame's own axes.
 _RIGID: list[type] = [Pseudorange, sensors.RangeRate, sensors.Range, sensors.RangeBearing]
-_RIGID += [sensors.Bearing, sensors.Pose]
+_RIGID += [sensors.Bearing, sensors.Pose, sensors.Camera]
 _OF_THE_WORLD = {*"xyz", "vx", "vy", "vz", "heading"}
 
 

@@ -12,6 +12,7 @@ from kalmansac.filter.many.tracker import MultiTracker
 from kalmansac.filter.measurement.binding import bind
 from kalmansac.filter.messages import Message
 from kalmansac.filter.results.estimate import Estimate
+from kalmansac.filter.state.snapshot import Snapshot
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.io.frames import Frame, Tangent
 from kalmansac.io.kinds import systems_in
@@ -20,7 +21,7 @@ from kalmansac.io.record import Record
 from kalmansac.io.settings import at
 from kalmansac.io.trail import Trail
 from kalmansac.motion import Clock
-from kalmansac.sensors import Pseudorange, RangeRate, Reading
+from kalmansac.sensors import Camera, Pseudorange, RangeRate, Reading
 from kalmansac.setup.build import build
 from kalmansac.setup.config import Config, Input
 from kalmansac.setup.guesses import FIX_STD
@@ -46,7 +47,29 @@ class _InTurn(KalmanSAC):
         return super().step(*sorted(messages, key=self._turn) if len(messages) > 1 else messages)
 
     def _turn(self, message: Message) -> int:
-        return self.order.index(message.sensor.name) if isinstance(message, Reading) else -1
+        if not isinstance(message, Reading):
+            return -1
+        name = message.sensor.name  # a stereo camera's landmarks have one of their own
+        return self.order.index(name) if name in self.order else len(self.order)
+
+
+class _InFrames(_InTurn):
+    """A step is taken again if more of its time comes, since a camera's frame must be whole."""
+
+    _last: tuple[Snapshot, tuple[Message, ...], Snapshot] | None = None  # before it, and after
+
+    def step(self, *messages: Message) -> Estimate:
+        before = now = self._snapshot
+        if self._last and self._last[2] is now and messages[0].t == self.t:
+            before, messages = self._last[0], self._last[1] + messages
+        self._snapshot = before
+        try:
+            estimate = super().step(*messages)
+        except ValueError:
+            self._snapshot = now
+            raise
+        self._last = before, messages, self._snapshot
+        return estimate
 
 
 class Rig:
@@ -144,7 +167,7 @@ class Rig:
         return log.within(self.frame)
 
     def _filter(self, **start: Any) -> KalmanSAC:
-        kf = _InTurn(self.motion, **start)
+        kf = (_InFrames if self.config.has(Camera) else _InTurn)(self.motion, **start)
         kf.order = tuple(sensor.name for sensor in self.sensors.values())
         return kf
 

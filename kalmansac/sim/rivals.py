@@ -132,6 +132,8 @@ def _checked(
     for messages in steps:
         readings = [message for message in messages if not isinstance(message, Control)]
         for sensor in {reading.sensor for reading in readings} - bound.keys():
+            if sensor.follows:
+                raise ValueError("the oracle and the baselines cannot follow a Camera's features")
             bound[sensor] = bind(sensor, motion)
         parts = [check(bound[reading.sensor], reading) for reading in readings]
         yield None if last is None else messages[0].t - last, control, parts

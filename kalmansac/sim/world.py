@@ -19,9 +19,10 @@ from kalmansac.filter.messages import Message
 from kalmansac.filter.status import Status
 from kalmansac.filter.tracker import KalmanSAC
 from kalmansac.motion import Control, Motion
-from kalmansac.sensors import Reading, Sensor
+from kalmansac.sensors import Camera, Reading, Sensor
 from kalmansac.sim.faults import Fault
 from kalmansac.sim.faults.shocks import Shock
+from kalmansac.sim.features import View, frames
 from kalmansac.sim.scene import Record, Scene
 
 MOST_ROWS = 10_000_000  # in a scene
@@ -32,6 +33,9 @@ class Rig:
 
     `context` is the rest of its `reading`, such as `anchors`: arrays, or functions of the time and
     the true state. `noise` multiplies the deviation that the sensor states.
+
+    A `Camera` tracks `rows` features of a still world, by default 60, which first appear within
+    `depths=(4, 40)`. Given an array of `landmarks`, it instead reads those that are in view.
     """
 
     def __init__(
@@ -57,21 +61,28 @@ class Rig:
         spins: Floats | None = None,
     ) -> Iterator[Record]:  # fmt: skip
         """`spins` are the rates of turn of a body in space."""
+        if isinstance(self.sensor, Camera):
+            views = (View(self.sensor, motion, x) for x in truth[:: self.every])
+            readings = frames(views, self.rows, rng, **self.context)
+            for t, reading in zip(times[:: self.every].tolist(), readings, strict=True):
+                yield self._noisy(reading, t, reading.z, np.asarray(self.sensor.std), rng)
+            return
         bound, blank = bind(self.sensor, motion), None
         for k in range(0, len(times), self.every):
             t, x = float(times[k]), truth[k]
             if blank is None or any(map(callable, self.context.values())):
                 given = {key: v(t, x) if callable(v) else v for key, v in self.context.items()}
                 blank = self._blank(bound, given)
-                std = check(bound, blank).std * self.noise
+                std = check(bound, blank).std
             spin, shape = None if spins is None else spins[k], blank.z.shape
             exact = np.broadcast_to(bound.expect(x[None], blank.context, shape, spin)[0], shape)
-            yield Record(
-                blank._replace(t=t, z=rng.normal(exact, std)),
-                np.ones(len(exact), bool),
-                exact,
-                self.noise,
-            )
+            yield self._noisy(blank, t, exact, std, rng)
+
+    def _noisy(
+        self, reading: Reading, t: float, exact: Floats, std: Floats, rng: np.random.Generator
+    ) -> Record:
+        z = rng.normal(exact, std * self.noise)
+        return Record(reading._replace(t=t, z=z), np.ones(len(exact), bool), exact, self.noise)
 
     def _blank(self, bound: BoundSensor, context: dict[str, Any]) -> Reading:
         """A reading of zeros, with rows as long as the sensor takes."""

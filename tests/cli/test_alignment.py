@@ -13,8 +13,11 @@ from commands import fed, track
 from flights import GPS
 from scipy.spatial.transform import Rotation
 
+from kalmansac.cli.aligning import aligned
+from kalmansac.cli.config import plan_from_config
 from kalmansac.filter.tuning.alignment import Alignment, align
 from kalmansac.motion import Inertial
+from kalmansac.setup.config import read_config
 from kalmansac.sim import Rig, fly
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -86,7 +89,7 @@ def test_both_are_found_despite_wild_fixes_and_gaps():
     fixes[wild, 1:] += rng.normal(size=(wild.sum(), 2)) * 10 ** rng.uniform(1, 6, (wild.sum(), 1))
     fixes[100:110, 1:] = np.nan
     kept = (times < 31) | (times > 33)
-    delay, (forward, left) = align(IMU, times[kept], samples[kept], fixes, None)
+    delay, (forward, left), _ = align(IMU, times[kept], samples[kept], fixes, None)
     assert delay[0] == pytest.approx(-0.7, abs=0.03)
     assert (forward[0], left[0]) == pytest.approx((1.0, -0.5), abs=0.15)
 
@@ -94,6 +97,26 @@ def test_both_are_found_despite_wild_fixes_and_gaps():
 @pytest.mark.parametrize(("path", "delay"), [(wander, 0.0), (cruise, 0.5), (park, 0.5)])
 def test_nothing_is_found_where_nothing_shows(path, delay):
     assert align(IMU, *logs(path, delay), None) == Alignment()
+
+
+@pytest.mark.parametrize("delay", [0.0, 1.0])
+def test_a_delay_shows_through_errors_that_the_path_does_not_halve(delay):
+    times, samples, fixes = logs(delay=delay)
+    fixes[:, 1:] += np.random.default_rng(0).normal(0, 2.5, (len(fixes), 2))
+    found, *_ = align(IMU, times, samples, fixes, None)
+    assert found[0] == pytest.approx(delay, abs=0.2) if delay else found is None
+
+
+@pytest.mark.parametrize("delay", [0.0, 1.0])
+def test_sparse_fixes_take_the_clock_that_they_agree_with(delay):
+    imu, gps = tables(*logs(delay=1.0))
+    imu.to_csv("imu.csv", index=False)
+    gps.to_csv("gps.csv", index=False)
+    tables(*logs(delay=delay))[1][::7].to_csv("sparse.csv", index=False)
+    Path("run.toml").write_text(CONFIG.format('}, {model = "Position", file = "sparse.csv"'))
+    plan = aligned(plan_from_config(read_config(Path("run.toml")))).plan
+    delays = [log.delay - plan.odometry.delay for log in plan.readings]
+    assert delays == pytest.approx([1.0, delay], abs=0.03)
 
 
 def test_the_track_keeps_the_clock_of_the_fixes_and_the_saved_config_has_both(capsys):

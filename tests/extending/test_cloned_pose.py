@@ -127,7 +127,9 @@ def test_changes_of_pose_do_not_tell_the_heading_of_a_body_at_rest():
     fixes = [record.reading for record in scene.records]
     frames = [CAMERA.reading(fix.t, rng.normal(0, STD)) for fix in fixes]
     track = ks.KalmanSAC(IMU).run([*scene.controls, *fixes, *frames])
-    assert_allclose(track.x[-1, 6:8], [0.3, -0.2], atol=0.02)
+    # At rest, the tilt can be known only as the biased accelerometer shows it.
+    x, y, z = np.mean([control.u[:3] for control in scene.controls], axis=0)
+    assert_allclose(track.x[-1, 6:8], [np.arctan2(y, z), -np.arctan2(x, np.hypot(y, z))], atol=0.02)
     assert track.std[:, 8].min() > 1.0
 
 

@@ -100,6 +100,15 @@ def test_any_sensor_of_the_position_may_shift(shifting, states):
     assert [*track._estimates][-1].health[shifting].mode == "shifted"
 
 
+@pytest.mark.parametrize("gap", [0.3, 0.7, 2.0])
+def test_smoothing_across_a_gap_in_the_samples_keeps_p_positive(gap):
+    scene = fly(Inertial(), eight, [Rig(sensors.Position(0.5), every=50)], duration=24, rate=RATE)
+    controls = [control for control in scene.controls if not 20.2 < control.t < 20.2 + gap]
+    fixes = [record.reading for record in scene.records]
+    P = ks.KalmanSAC(scene.motion).run(controls + fixes).smooth().P
+    assert (P.diagonal(axis1=1, axis2=2) > 0).all()
+
+
 def normalised_errors(seed):
     """The NEES of the attitude and of the biases, for each degree of freedom, from 10 s on."""
     scene, samples, fixes = trip(seed, 40)

@@ -37,6 +37,7 @@ def test_the_contracts_cover_every_model():
     tested = {type(model) for model in MOTIONS} | {type(sensor) for sensor, *_ in SENSORS}
     offered = {getattr(package, name) for package in (motion, sensors) for name in package.__all__}
     tested |= {motion.Inertial, motion.Box, sensors.Box, sensors.Radar}  # with tests of their own
+    tested |= {motion.RigidBody, sensors.Camera}
     others = {motion.Control, motion.Motion, motion.Transition}
     others |= {sensors.Reading, sensors.Sensor, sensors.Compiled}
     assert offered - tested == others

@@ -58,6 +58,11 @@ SENSORS = [
     (sensors.Velocity(0.1, offset=[1, -2, 3]), BODY, {}),
     (sensors.Range(0.1, offset=[1, -2, 3]), BODY, {"anchors": MARKS}),
     (sensors.Speed(0.1, offset=[1, -2], scale="bias"), CAR, {}),
+    (
+        sensors.Doppler(0.05, offset=[2, 1, 0.5], mounting=[0.1, 0.2, 1]),
+        BODY,
+        {"directions": MARKS},
+    ),
     (sensors.Magnetometer(0.1, [0, 20, -40]), BODY, {}),
     (sensors.Attitude(0.01), BODY, {}),
     (sensors.Pose([0.1] * 6, offset=[1, -2, 3]), BODY, {}),

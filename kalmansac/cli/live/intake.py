@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from kalmansac._arrays import timestamp
+from kalmansac.cli.live.features import Frames
 from kalmansac.cli.live.followers import Follower, Run
 from kalmansac.cli.live.layouts import Layout, Scans, rig_for
 from kalmansac.cli.live.routing import Router
@@ -21,6 +22,7 @@ from kalmansac.io.messages import Decoder, Fields
 from kalmansac.io.names import OBJECTS, labels_among
 from kalmansac.io.record import Record
 from kalmansac.io.times import Clock, forms_of
+from kalmansac.sensors import Camera
 from kalmansac.setup.config import Config, Input
 from kalmansac.setup.rig import Rig
 from kalmansac.streaming.fleet import Fleet
@@ -77,12 +79,19 @@ class Intake:
         times = {own.name: own.dialect.times for own in inputs} | {"": None}
         self._clocks = {key: Clock(forms_of(own or self._args.times)) for key, own in times.items()}
         self._labels: dict[str, list[Any]] = defaultdict(list)  # of fields that may name objects
+        cameras = [own for own in inputs if own.kind is Camera]
+        self._frames = Frames(cameras) if cameras else None
 
     def items(self, lines: Iterable[bytes]) -> Iterator[Any]:
-        """The rows of one time are converted together: a line's, and for many targets a chunk's."""
+        items = self._converted(lines)
+        return self._frames.joined(items) if self._frames else items
+
+    def _converted(self, lines: Iterable[bytes]) -> Iterator[Any]:
+        """The rows of one time go together: a line's; or for scans and frames, a chunk's."""
+        scans = self._args.many or self._frames
         parts: Iterable[Iterable[Any]] = map(self._decode, lines)
-        for rows in [itertools.chain.from_iterable(parts)] if self._args.many else parts:
-            if self._args.many or (self._inputs and len(rows := list(rows)) > 1):
+        for rows in [itertools.chain.from_iterable(parts)] if scans else parts:
+            if scans or (self._inputs and len(rows := list(rows)) > 1):
                 groups = ([*own] for _, own in itertools.groupby(rows, self._scan_of))
             else:
                 groups = ([row] for row in rows)
@@ -104,6 +113,8 @@ class Intake:
             return [dict(zip(mot.COLUMNS, re.findall(r"[^,;\s]+", text), strict=False))]
         try:
             rows = self._decoder.read(line)
+            if self._frames:
+                return [row for fields in rows for row in self._frames.rows(fields)]
         except ValueError as error:
             return [error]
         return [row for fields in rows for row in _unnested(fields)] if self._args.many else rows
@@ -144,7 +155,7 @@ class Intake:
             t = timestamp("frame", detections.frames(record)[0]) / (args.fps or detections.FPS)
         else:
             t = record.time(clock)
-        key, written = self._key(record, fields), record.cell("time")
+        key, written = self._key(record, own, fields), record.cell("time")
         layout = None if own else Layout.of(record, args.many)
         if not (own or layout or args.many):
             raise ValueError(
@@ -180,18 +191,20 @@ class Intake:
             followers.remember(key, message.t, written)
         return [(run, message) for message in messages]
 
-    def _key(self, record: Record, fields: Fields) -> Any:
+    def _key(self, record: Record, own: Input | None, fields: Fields) -> Any:
         if by := self._args.by:
             key = record.cell(by) if by in record else None
             if not isinstance(key, str | int) or len(str(key)) > 256:
                 raise ValueError(f"field {by!r} must be an integer or a short text, got {key!r}")
             return key
         if by is None and not self._args.many:
-            self._check_one_object(record, fields)
+            # The ids of ranges and of features name no objects.
+            named = "range" in record or (own and own.kind is Camera)
+            self._check_one_object(record, [] if named else labels_among(fields))
         return None
 
-    def _check_one_object(self, record: Record, fields: Fields) -> None:
-        for name in OBJECTS if "range" in record else [*OBJECTS, *labels_among(fields)]:
+    def _check_one_object(self, record: Record, labels: list[str]) -> None:
+        for name in *OBJECTS, *labels:
             if name not in record:
                 continue
             seen, value, advice = self._labels[name], record.cell(name), f"pass --by {name}"

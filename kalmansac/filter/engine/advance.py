@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from kalmansac._arrays import Floats, Ints
 from kalmansac._compile.arena import new_arena, rewind, take, zeros
 from kalmansac._compile.blocks import address_of, opened
 from kalmansac._compile.jit import entry_with, kernel
-from kalmansac._compile.views import borrow, copy_all
+from kalmansac._compile.views import borrow, copy_all, fill
 from kalmansac.filter.engine.conclude import attach, coasted, corrected, finish
 from kalmansac.filter.engine.predict import predict, propagation_of
 from kalmansac.filter.inference.context import Context, make_context
@@ -50,7 +52,7 @@ _REMOTE = (
 def advance(
     words: Floats, addresses: Ints, filter_model: bytes, posterior: bytes, had_prior: bool,
     t: float, move: Any, sets_status: int, sensor_model: bytes, values: Floats, arrays: Any,
-    previous: Floats,
+    previous: Floats, charts: Floats,
 ) -> tuple[int, int, int]:  # fmt: skip
     """Returns where the new posterior starts and ends among the `words`, and what has happened.
 
@@ -59,9 +61,10 @@ def advance(
     """
     arena, model = new_arena(words), opened(FilterModel, filter_model)
     old, sensor = opened(Posterior, posterior), opened(SensorModel, sensor_model)
-    asker, observation = Asker(arena, borrow(addresses)), observation_of(borrow(values), arrays)
+    asker = Asker(arena, borrow(addresses))
+    observation = observation_of(borrow(values), arrays, charts)
     propagation = propagation_of(asker, model, old.mixture.means, move)
-    parents = predict(arena, old.mixture, propagation, old.lasting.count)
+    parents = predict(arena, old.mixture, propagation, old.lasting.count, sensor)
 
     count, linear, slot, dt = parents.count, sensor.formula == LINEAR, sensor.slot, move[1]
     points, hint = take(arena, parents.means.shape), zeros(arena, (3, len(old.x)))
@@ -94,6 +97,8 @@ def advance(
         passes += 1
         if not linear and passes < _PASSES:
             moved = updated_points(ctx, correction, parents.count)
+            if sensor.follows:  # a group must look the same to the newborn as to the leader
+                fill(moved[count], np.nan)
             if not still_holds(asker, sensor, observation, z, H, moved):
                 known = _move_points(points, known, moved)
                 continue
@@ -124,6 +129,7 @@ def advance(
             outcome = RELOCATED
 
     if outcome == COASTED:
+        parents.count = count
         new = coasted(arena, model.budget, old, parents, len(values))
         attach(arena, old, new, propagation, dt, False, 0)
     if len(new.lasting.past):

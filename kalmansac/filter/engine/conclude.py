@@ -51,7 +51,7 @@ def _new_posterior(
 @kernel
 def coasted(arena: Arena, budget: Any, old: Posterior, parents: Mixture, rows: int) -> Posterior:
     """After a reading none of whose rows is usable, or none at all."""
-    kept = take(arena, (old.mixture.count,), np.int64)
+    kept = take(arena, (parents.count,), np.int64)
     for p in range(len(kept)):
         kept[p], parents.components[p].group = p, NO_GROUP
     new = _new_posterior(arena, budget, old, parents, kept, rows)

@@ -19,7 +19,6 @@ from kalmansac.filter.engine.conclude import ALWAYS, IF_USABLE, NEVER
 from kalmansac.filter.engine.predict import answer_move
 from kalmansac.filter.layout.posterior import Posterior
 from kalmansac.filter.measurement.asking import LOCATE, MOVE
-from kalmansac.filter.measurement.binding import brings_variables
 from kalmansac.filter.measurement.checking import (
     NO_ARRAYS,
     NO_ROWS,
@@ -28,19 +27,21 @@ from kalmansac.filter.measurement.checking import (
     check_size,
     join,
 )
-from kalmansac.filter.measurement.linearise import answer_rows
+from kalmansac.filter.measurement.features import is_repeated, key_frame, last_values, paired
+from kalmansac.filter.measurement.linearise import NO_CHARTS, answer_rows, stacked
 from kalmansac.filter.measurement.workspace import run
 from kalmansac.filter.messages import Message, update_key
 from kalmansac.filter.model.declared import SensorModel
 from kalmansac.filter.start.angles import doubt_after_jump
+from kalmansac.filter.start.gauge import release, to_release
 from kalmansac.filter.start.locating import answer_locate, remember
 from kalmansac.filter.start.starting import place
 from kalmansac.filter.state.branching import consider_mode
 from kalmansac.filter.state.drive import STILL, Move
-from kalmansac.filter.state.enrolling import enrol_all
+from kalmansac.filter.state.enrolling import asks_anew, changes_variables, enrol_all
 from kalmansac.filter.state.lasting import bring_errors, review_errors
 from kalmansac.filter.state.resizing import clone
-from kalmansac.filter.state.snapshot import History, Snapshot, charts_of
+from kalmansac.filter.state.snapshot import History, Snapshot, charts_of, with_setup
 from kalmansac.motion import Control
 from kalmansac.sensors import Reading
 
@@ -77,6 +78,8 @@ def fuse(
     """
     drive = snapshot.setup.drive
     snapshot, measurements = _measure(snapshot, t, readings, history)
+    if snapshot.setup.pinned and (names := to_release(snapshot, measurements)):
+        snapshot, measurements = _measure(release(snapshot, names, history), t, readings, history)
     for measurement in measurements:
         if measurement.new_channels:
             snapshot = bring_errors(snapshot, measurements, history)
@@ -88,7 +91,7 @@ def fuse(
         bound = measurement.bound
         if bound.modes:
             snapshot = _consider_modes(snapshot, t, measurement, history)
-        if not bound.linear:
+        if not (bound.linear or bound.sensor.follows):
             backlog = remember(snapshot.backlog, t, measurement)
             snapshot = new_tuple(Snapshot, (*snapshot[:4], backlog, *snapshot[5:]))
         starts |= not bound.places.isdisjoint(snapshot.setup.unknown)
@@ -106,8 +109,8 @@ def fuse(
         move, sets_status = STILL, NEVER if own else IF_USABLE
     snapshot = drive.after_update(snapshot)
     for measurement in measurements:
-        for variable in measurement.bound.clones:
-            snapshot = clone(snapshot, variable, history)
+        if measurement.bound.clones:
+            snapshot = _renew_clones(snapshot, measurement, readings, history)
     return review_errors(snapshot, to_review, history) if to_review else snapshot
 
 
@@ -118,16 +121,19 @@ def _measure(
     for reading in readings:
         sensor, bound = reading.sensor, snapshot.setup.bound.get(reading.sensor.name)
         known = bound and bound.given is sensor and bound.detects == sensor.detects(reading)
-        if not (bound and known) or bound.brings:
+        if not (bound and known) or (bound.brings and asks_anew(snapshot, bound, reading)):
             snapshot, readings = _enrol(snapshot, t, readings, history)
             break
     bound_of = snapshot.setup.bound
-    if len(readings) == 1 and not bound_of[sensor.name].needs_spin:
+    if len(readings) == 1 and not (bound_of[sensor.name].needs_spin or sensor.follows):
         return snapshot, [check(bound_of[sensor.name], readings[0])]
     updates: dict[Any, list[Measurement]] = {}
     for reading in readings:
         bound = bound_of[reading.sensor.name]
-        spin = snapshot.setup.drive.spin(snapshot.inputs) if bound.needs_spin else None
+        spin = _spin(snapshot) if bound.needs_spin else None
+        if bound.sensor.follows:
+            last = snapshot.setup.frames.get(bound.clones[0].names)
+            reading = paired(reading, last, _spin(snapshot))
         updates.setdefault(update_key(reading), []).append(check(bound, reading, spin))
     check_size(
         [part.z for own in updates.values() for part in own], len(snapshot.setup.space.names)
@@ -135,11 +141,36 @@ def _measure(
     return snapshot, [join(own) for own in updates.values()]
 
 
+def _spin(snapshot: Snapshot) -> Any:
+    return snapshot.setup.drive.spin(snapshot.inputs)
+
+
+def _renew_clones(
+    snapshot: Snapshot, measurement: Measurement, readings: Sequence[Reading], history: History
+) -> Snapshot:
+    """An empty frame leaves the last one, and its clone, for the next to use. A stale one leaves
+    none, since the next may go on from either.
+    """
+    bound, setup = measurement.bound, snapshot.setup
+    if bound.sensor.follows:
+        own = [reading for reading in readings if reading.sensor.name == bound.sensor.name]
+        frame, key = key_frame(own, _spin(snapshot)), bound.clones[0].names
+        if not (len(frame.z) and setup.drive.has_begun(snapshot.inputs)):
+            return snapshot
+        frames = setup.frames | {key: frame}
+        if is_repeated(measurement):
+            del frames[key]
+        snapshot = with_setup(snapshot, frames=frames)
+    for variable in bound.clones:
+        snapshot = clone(snapshot, variable, history)
+    return snapshot
+
+
 def _enrol(
     snapshot: Snapshot, t: float, readings: Sequence[Reading], history: History
 ) -> tuple[Snapshot, Sequence[Reading]]:
     """With the readings' sensors and variables. A reading that has only made a clone is blanked."""
-    if any(brings_variables(reading.sensor) for reading in readings):  # they start at time t
+    if any(changes_variables(snapshot, reading) for reading in readings):  # they start at time t
         drive = snapshot.setup.drive
         snapshot, move = drive.move(snapshot, t)
         snapshot = drive.after_update(_advance(snapshot, t, move, None, NEVER, history)[0])
@@ -166,10 +197,12 @@ def _advance(
     """The one call of compiled code, whose result joins the history."""
     posterior, _, held, previous, backlog, setup, _ = snapshot
     if measurement is None:
-        rows = _NO_SENSOR, NO_ROWS, NO_ARRAYS, NO_ROWS
+        rows = _NO_SENSOR, NO_ROWS, NO_ARRAYS, NO_ROWS, NO_CHARTS
     else:
         z, bound, _, _, arrays, _ = measurement
-        rows = bound.model.buffer, z, arrays, previous[bound.slot]
+        last = last_values(measurement) if bound.sensor.follows else previous[bound.slot]
+        charts = stacked(charts_of(snapshot)) if bound.charted else NO_CHARTS
+        rows = bound.model.buffer, z, arrays, last, charts
     arguments = setup.model.buffer, posterior.buffer, setup.placed, t, move, sets_status
     buffer, outcome = run(advance, arguments + rows, (_answer, snapshot, measurement))
     if outcome == OVERFLOWED:

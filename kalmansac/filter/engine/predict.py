@@ -16,7 +16,7 @@ from kalmansac.filter.layout.posterior import Propagation
 from kalmansac.filter.layout.rows import dot
 from kalmansac.filter.measurement.asking import MOVE, Asker, ask, new_query
 from kalmansac.filter.measurement.workspace import run
-from kalmansac.filter.model.declared import FilterModel
+from kalmansac.filter.model.declared import FilterModel, SensorModel
 from kalmansac.filter.state.drive import Move, with_columns
 from kalmansac.filter.state.snapshot import Setup
 from kalmansac.motion.base import Motion, parts_of
@@ -67,27 +67,36 @@ def propagation_of(asker: Asker, model: FilterModel, means: Floats, move: Any) -
 
 
 @kernel
-def predict(arena: Arena, old: Mixture, propagation: Propagation, channels: int) -> Mixture:
-    """The *parents* of the next update, with one place left free for the newborn."""
+def predict(
+    arena: Arena, old: Mixture, propagation: Propagation, channels: int, sensor: SensorModel
+) -> Mixture:
+    """The *parents* of the next update, with one place left free for the newborn.
+
+    The ghosts of a sensor that follows features end here. Each was one frame's move relative to a
+    body whose own motion is unknown.
+    """
     n, points = old.means.shape[1], len(propagation.F)
     parents, work = empty_like(arena, old, old.count + 1, channels), take(arena, (n,))
     noise = zeros(arena, (points, n, n))  # as triangular factors
     for point in range(points):
         add_covariance(noise[point], propagation.noise[point], 1.0, work)
     for p in range(old.count):
-        parents.components[append(parents, old, p)].origin = p
+        if sensor.follows and old.components[p].seen_by == sensor.slot:
+            continue
+        k = append(parents, old, p)
+        parents.components[k].origin = p
         if not points:
             continue
         point, has_deferred = min(p, points - 1), False
         F, drift = propagation.F[point], propagation.drift[point]
         for i in range(n):
-            parents.means[p, i] = drift[i] + dot(F[i], old.means[p])
+            parents.means[k, i] = drift[i] + dot(F[i], old.means[p])
             has_deferred |= old.deferred[p, i, i] != 0.0
-        fill(parents.factors[p], 0.0)
-        add_propagated(arena, parents.factors[p], F, old.factors[p])
-        copy_all(noise[point], parents.deferred[p])
+        fill(parents.factors[k], 0.0)
+        add_propagated(arena, parents.factors[k], F, old.factors[p])
+        copy_all(noise[point], parents.deferred[k])
         if has_deferred:
-            add_propagated(arena, parents.deferred[p], F, old.deferred[p])
+            add_propagated(arena, parents.deferred[k], F, old.deferred[p])
     return parents
 
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from kalmansac._arrays import Floats, floats, new_tuple, shaped, triangular
-from kalmansac._math.rotations import from_angles, rechart
 from kalmansac.extending.modes import UNSHIFTED
 from kalmansac.filter.inertial.faults import SHIFT, doubt_heading
 from kalmansac.filter.inertial.renewal import FORCE_LADDER, HEADING, RATE_LADDER, renew
@@ -25,12 +24,11 @@ from kalmansac.filter.model.priors import Budget, Priors
 from kalmansac.filter.model.process_noise import mean_level
 from kalmansac.filter.model.sensor_modes import SILENT
 from kalmansac.filter.results.health import Health
-from kalmansac.filter.start.starting import UNKNOWN
-from kalmansac.filter.state.drive import NOTHING, Drive, Move, Part
-from kalmansac.filter.state.snapshot import History, Snapshot
+from kalmansac.filter.state.drive import NOTHING, Drive, Move, Part, in_own_chart
+from kalmansac.filter.state.snapshot import UNKNOWN, History, Snapshot
 from kalmansac.filter.status import Condition
 from kalmansac.motion import Control, Motion, preintegration
-from kalmansac.motion.preintegration import ANGLES, ATTITUDE, ERRORS, FORCE_BIAS, fields
+from kalmansac.motion.preintegration import ANGLES, ERRORS, FORCE_BIAS, fields
 from kalmansac.motion.strapdown import INCREMENT, NAVIGATION, increment_of
 
 _ANY_HEADING = math.pi**2 / 3  # its variance
@@ -55,6 +53,7 @@ class InertialDrive(Drive):
             other_level=2e-3,  # the IMU feels every manoeuvre
             stays_blind=0.7,  # and carries the track
             estimated_size=2.0,  # a larger lasting error would hide its drift
+            odometry_span=2,  # features that contradict it by more are on something that moves
         )
         crowd = Budget().components / 2  # so that every heading survives
         return priors, Budget(crowd=crowd, longest=_DEAD_RECKONING)
@@ -69,12 +68,10 @@ class InertialDrive(Drive):
         L = np.hstack([L, np.diag(fresh)])
         pre = fields(block := self.imu.blank(math.nan) if inputs is None else inputs.copy())
         pre.levelling = lacking[ANGLES:HEADING].any()
-        pre.chart = from_angles((mean[ANGLES], mean[ANGLES + 1], 0.0))
         if inputs is None:
             pre.aided, pre.upright = not lacking[:ANGLES].all(), pre.levelling
             pre.unseen = np.linalg.norm(L[HEADING]) > 1.5
-        (mean[ATTITUDE],), (J,) = rechart(pre.chart.T, mean[None, ATTITUDE])
-        L[ATTITUDE] = J @ L[ATTITUDE]
+        mean, L, pre.chart = in_own_chart(mean, L)
         return mean, triangular(L), block
 
     def take(self, snapshot: Snapshot, control: Control, history: History, loop: Any) -> Snapshot:
@@ -100,9 +97,14 @@ class InertialDrive(Drive):
         self, snapshot: Snapshot, t: float, measurements: Sequence[Measurement], history: History
     ) -> Snapshot:
         aids = [measurement for measurement in measurements if len(measurement.z)]
-        if not (aids and snapshot.setup.unknown.keys().isdisjoint("xy")):
+        if not aids:
             return snapshot
-        return doubt_heading(self.coast(snapshot, t, history, None), aids[0], history)
+        snapshot = self.coast(snapshot, t, history, None)
+        if any(aid.bound.sensor.follows for aid in aids) and self.has_begun(snapshot.inputs):
+            fields(snapshot.inputs)["levelling"] = False  # a camera would take that for turns
+        if not snapshot.setup.unknown.keys().isdisjoint("xy"):
+            return snapshot
+        return doubt_heading(snapshot, aids[0], history)
 
     def move(self, snapshot: Snapshot, t: float) -> tuple[Snapshot, Move]:
         snapshot = self.coast(snapshot, t, [], None)
@@ -129,6 +131,13 @@ class InertialDrive(Drive):
 
     def has_begun(self, inputs: Any) -> bool:
         return bool(fields(inputs)["sampled"] > -np.inf)
+
+    def lacks_heading(self, inputs: Any) -> bool:
+        return bool(fields(inputs)["unseen"])
+
+    def with_heading(self, inputs: Any, known: bool) -> Any:
+        fields(block := inputs.copy())["unseen"] = not known
+        return block
 
     def supported_until(self, inputs: Any) -> float:
         return float(fields(inputs)["expires"])

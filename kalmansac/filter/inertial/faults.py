@@ -31,9 +31,11 @@ from kalmansac.filter.state.snapshot import History, Snapshot, retracted
 from kalmansac.motion.preintegration import ERRORS, FORCE_BIAS, PREINTEGRATION, fields
 
 SHIFT, _BIASES = slice(ERRORS, ERRORS + 3), slice(FORCE_BIAS, ERRORS)
+_VELOCITY, _CLIMB, _TILT = slice(3, 6), 5, slice(6, HEADING)
 # What is tried: other headings at rest; that the IMU has misled; and that the track has strayed.
 _NOTHING, _SPREAD, _MISLED, _ASTRAY_TOO = range(4)
 _MISLEADS = 1e-3  # the probability that the IMU has, since that was last tried
+_MISSED = 2  # frames in a row, from which a camera may show that it has
 # The deviations that position, velocity, tilt, heading, the biases and the shift gain when it does.
 _RELAPSE = np.repeat([0.0, 0.3, 0.05, SECTOR_STD, 0.05, 0.005, 0.0], [3, 3, 2, 1, 3, 3, 3])
 _PACE = 3.0  # m/s: the least deviation of the speed along its way
@@ -56,28 +58,29 @@ class _Fix(NamedTuple):
 def doubt_heading(snapshot: Snapshot, measurement: Measurement, history: History) -> Snapshot:
     """With those hypotheses that are due. It makes its notes in the snapshot's own inputs."""
     block, model, slot = snapshot.inputs, snapshot.setup.model, measurement.bound.slot
-    due = _what_is_due(block, snapshot.posterior.buffer, model.buffer, slot)
+    due = _review(block, snapshot.posterior.buffer, model.buffer, slot)
     if due == _NOTHING:
         return snapshot
     if due == _SPREAD:
         return _spread_headings(snapshot, history)
     pre = fields(block)
+    if measurement.bound.sensor.follows:
+        # A larger body in view surprises a camera all the time, and is no sign of a fault.
+        is_lost = snapshot.posterior.sensors[slot].misses >= _MISSED
+        return _misled_odometer(snapshot, pre.trusted, history) if is_lost else snapshot
     fix = _last_fix(snapshot, measurement, pre) if due == _ASTRAY_TOO else None
     return _misled(snapshot, pre.trusted, fix, history)
 
 
 @entry_with(allocates=False, subject="inertial navigation")
-def _what_is_due(block: Floats, posterior_bytes: bytes, model_bytes: bytes, slot: int) -> int:
-    """Before a reading of the sensor in this slot. This only chooses what is tried."""
+def _review(block: Floats, posterior_bytes: bytes, model_bytes: bytes, slot: int) -> int:
+    """Bring the notes up to date, before a reading in this slot. Returns what is to be tried."""
     pre, model = block.view(PREINTEGRATION)[0], opened(FilterModel, model_bytes)
     if pre.now - pre.doubted < _SURPRISED:
         return _NOTHING
     posterior = opened(Posterior, posterior_bytes)
-    mixture, sensor, calm = (
-        posterior.mixture,
-        posterior.sensors[slot],
-        pre.now - pre.doubted >= _CALM,
-    )
+    mixture, sensor = posterior.mixture, posterior.sensors[slot]
+    calm = pre.now - pre.doubted >= _CALM
     mean, L = mixture.means[0], mixture.factors[0]
     speed, speed_std = math.hypot(mean[3], mean[4]), math.sqrt(dot(L[3], L[3]) + dot(L[4], L[4]))
     agreed = not (sensor.surprises or sensor.misses)
@@ -155,11 +158,24 @@ def _misled(snapshot: Snapshot, biases: Floats, fix: _Fix | None, history: Histo
             noise[3:5, HEADING] = fix.speed * SECTOR_STD * np.array([-along[1], along[0]])
             noise[3:5, -1] = (_PACE + fix.speed / 2) * along
         if fix and fix.lost:
-            kept[5], noise[5, 5], noise[6, 6], noise[7, 7] = 0.0, _PACE, _ANY_TILT, _ANY_TILT
+            kept[_CLIMB], noise[_CLIMB, _CLIMB] = 0.0, _PACE
+            noise[_TILT, _TILT] = _ANY_TILT * np.eye(2)
         branches.append((0, Branch(log_probability, np.diag(kept), drift, noise)))
     return branch(
         snapshot, snapshot.setup.space.names[: len(mean)], branches, Meaning.RESTART, history
     )
+
+
+def _misled_odometer(snapshot: Snapshot, biases: Floats, history: History) -> Snapshot:
+    """With one hypothesis that the IMU has misled. Odometry cannot tell headings apart."""
+    mixture = snapshot.posterior.mixture
+    mean, stds = mixture.means[0, :ERRORS], _RELAPSE[:ERRORS].copy()
+    stds[_VELOCITY], stds[HEADING] = _PACE + np.linalg.norm(mean[_VELOCITY]) / 2, 0.0
+    drift = np.append(np.zeros(FORCE_BIAS), biases - mean[_BIASES])
+    log_probability = math.log(_MISLEADS) - mixture.components[0].log_weight
+    branches = [(k, UNCHANGED) for k in range(mixture.count)]
+    branches.append((0, Branch(log_probability, None, drift, np.diag(stds))))
+    return branch(snapshot, snapshot.setup.space.names[:ERRORS], branches, Meaning.RESTART, history)
 
 
 def _last_fix(snapshot: Snapshot, measurement: Measurement, pre: Any) -> _Fix:

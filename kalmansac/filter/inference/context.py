@@ -89,6 +89,7 @@ class Context:
     placed: Ints  # the states in which a new object may be anywhere
     relocates: bool  # whether a jump in those makes it another object
     shifts: bool  # or is just a shift of the rows
+    follows: bool  # whether its rows are features, which it follows from its last reading
     sample_size: int  # so many channels fit almost any state; 0 if the sensor cannot `solve`
 
     # The reading as the leader, which is the likeliest component, predicts it:
@@ -130,7 +131,7 @@ def make_context(
     sensor.repeats = sensor.repeats + 1 if stale else 0
 
     coarseness = max(observation.std[0, 0] / declared.white[0], 1.0)
-    process = _process_noise(arena, model, old, parents, slot, t, rows, coarseness)
+    process = _process_noise(arena, model, old, parents, declared, t, rows, coarseness)
     leader = copy_of(arena, gaussian_of(parents, 0))
     deferred, levels = parents.deferred[0], parents.levels[0]
     add_deferred(leader.factor, deferred, levels, old.ladders, process.sensed, work)
@@ -157,7 +158,7 @@ def make_context(
     return Context(
         arena, work, random, trials, priors, budget, np.log(budget.minor),
         np.log(budget.negligible), model.leading, slot, sensor, rows, process, placed,
-        len(relocates) > 0, len(_states_with(arena, roles, SHIFTS)) > 0,
+        len(relocates) > 0, len(_states_with(arena, roles, SHIFTS)) > 0, declared.follows != 0,
         0 if sensor.detects else observation.sample_size, belief.variance, residuals, label_prior,
         clutter, density, blocking, witnesses, failure, stale,
     )  # fmt: skip
@@ -214,13 +215,14 @@ def _sensed(arena: Arena, roles: Ints, rows: Rows) -> Ints:
 
 @kernel
 def _process_noise(
-    arena: Arena, model: FilterModel, old: Posterior, parents: Mixture, slot: int, t: float,
-    rows: Rows, coarseness: float,
+    arena: Arena, model: FilterModel, old: Posterior, parents: Mixture, declared: SensorModel,
+    t: float, rows: Rows, coarseness: float,
 ) -> ProcessNoise:  # fmt: skip
     """A ladder adapts if the sensor reads one of its states, and some of its noise is deferred.
 
     What the sensor can resolve goes by its usual rows. These have `coarseness` times their noise.
     """
+    slot = declared.slot
     roles, ladders, sensor = old.roles[slot], old.ladders, old.sensors[slot]
     sensed, deferred = _sensed(arena, roles, rows), parents.deferred[0]
     adapting, count = take(arena, parents.levels[0].shape, np.int64), 0
@@ -253,6 +255,11 @@ def _process_noise(
         noise[ladder] /= seen * H.shape[1] * min(parents.beliefs[0, slot].variance, 1.0)
     usage, levels, highest = parents.usage[0], parents.levels[0], take(arena, noise.shape, np.int64)
     fill(highest, RUNGS - 1)
+    if declared.follows:
+        fill(highest, int(min(STATED + model.priors.odometry_span, RUNGS - 1)))
+        for p in range(parents.count):  # another sensor may have taken them higher
+            for ladder in range(len(highest)):
+                highest[ladder] = max(highest[ladder], parents.levels[p, ladder])
     for ladder in ladders[model.leading :]:  # those of lasting errors
         highest[ladder] = min(STATED + int(model.priors.error_span), RUNGS - 1)
     chain = level_chain(arena, model.priors, usage, levels, highest, noise, t - sensor.heard)

@@ -61,6 +61,8 @@ def propose(ctx: Context, parents: Mixture, hinted: bool) -> tuple[Groups, bool]
     # 3. From anywhere: in earnest for a target that has jumped, and now and then for new ghosts.
     phase = sensor.readings % int(budget.scouting_period)
     scouting = phase == 0 or sensor.readings == phase
+    if ctx.follows and leader_has_one:  # whose ghosts last for one reading
+        scouting |= groups.records[0].rows < ctx.rows.usable / 2
     if several and (surprised or (scouting and not sensor.exclusive)):
         effort = trials if surprised else budget.scouting_trials
         peel(ctx, groups, Search(_anywhere(ctx, leader), 0, ctx.variance, False, effort, none))
@@ -70,6 +72,8 @@ def propose(ctx: Context, parents: Mixture, hinted: bool) -> tuple[Groups, bool]
     sensor.disagreements = 0 if agree else sensor.disagreements + 1
     stubborn, higher = sensor.disagreements > budget.patience, _higher_variance(ctx)
     doubted = surprised or (stubborn and scouting)
+    if ctx.follows and not sensor.misses:  # a noisier body would pass for that, and evade its birth
+        doubted = False
     if ctx.priors.noise_changes and doubted and not (sensor.exclusive or (several and agree)):
         first = groups.count
         peel(ctx, groups, Search(leader, 0, higher, True, trials, none))

@@ -135,3 +135,5 @@ def _learn_from_residuals(
     dof = max(group.dims - trace / belief.variance, 0.0)
     redundant = group.dims > len(measurement) + ctx.budget.spare - 1
     learn_noise(ctx.priors, ctx.sensor, belief, squares, dof, redundant)
+    if ctx.follows:  # a tracker's errors have heavy tails, which a narrower gate would split up
+        belief.variance = max(belief.variance, 1.0)

@@ -152,9 +152,16 @@ def _compare(
     if not groups.have_rivals:
         prior = unlearned(ctx.label_prior) if group.variance else ctx.label_prior
         log_factor += log_blocking(ctx.blocking, prior, parents.blocked[p], groups.labels[g])
-    measurement = measurement_of(ctx, groups, g, point_of(ctx.rows, p))
+    # How well many features agree with each other is taken from the leader, as it is for a ghost.
+    # Or any slight difference in noise or linearisation would add up, and outweigh the prediction.
+    point = point_of(ctx.rows, p)
+    measurement_of(ctx, groups, g, 0 if ctx.follows else point)
+    fit = log_likelihood_at_best(
+        group, (group.variance or ctx.variance) if ctx.follows else variance
+    )
+    measurement = measurement_of(ctx, groups, g, point)
     set_innovation(innovation, parents, p, ctx.process.ladders, measurement, variance)
-    return log_factor + log_likelihood_at_best(group, variance)
+    return log_factor + fit
 
 
 @kernel
@@ -190,6 +197,8 @@ def _spread_newborn(
     the clutter's. Only the Gaussian that just reaches the group is tried.
     """
     S, rank, core = innovation.settled, innovation.rank, ctx.clutter.width**2
+    if ctx.follows:  # a body is no likelier to move as the target expects than in any other way
+        core = max(core, ctx.priors.flow**2)
     reach, doubt = core, 0.0
     for k in range(rank):
         reach += ctx.variance * innovation.r[k] ** 2 / (rows * rank)

@@ -35,6 +35,7 @@ class BoundSensor:
     ) -> None:  # fmt: skip
         self.given, self.space, self.slot, self.detects = sensor, space, slot, detects
         self.modes, self.brings = tuple(modes), brings_variables(sensor)
+        self.variables = tuple(variables)
         self.clones = [variable for variable in variables if isinstance(variable, Clone)]
         self.sensor, self.arm = _without_lever_arm(sensor, space.motion)
         motion, sensor = space.motion, self.sensor
@@ -60,19 +61,31 @@ class BoundSensor:
         self.places = {*self.names, *sensor.first_stds}  # it can start these, if they are unknown
         read = tuple(name for name in sensor.read(self.names, detects) if name in motion.states)
         self.roles = _roles(space, sensor, read, (*errors, *turning), self.names, tuple(shift))
+        roles = zip(space.names, self.roles, strict=True)
+        #: The states that it reads in the world, and not only as a change from their clones.
+        self.absolute = {
+            n for n, role in roles if role & posterior.READS and not role & posterior.CLONES
+        }
 
         self.periods = np.array(sensor.periods, np.float64, ndmin=1)
         if isinstance(sensor, Position) and not sensor.offset:  # it may be reading angles
             self.periods = turns(self.names, motion.angles)
-        #: Whether it depends on a rotation, so that Python answers for it, given all the states.
-        self.charted = bool(turning) or any({*own} & {*self.columns} for own in space.rotations)
+        own = self.columns.tolist()
+        touched = [(k, angles) for k, angles in enumerate(space.rotations) if {*angles} & {*own}]
+        #: Whether it depends on a rotation. Python then answers for it, given all the states,
+        #: unless it has a formula that reads whole rotations, and no lever arm.
+        self.charted = bool(turning or touched)
+        in_python = bool(turning) or any({*angles} - {*own} for _, angles in touched)
         self.linear = sensor.is_linear(self.names) and not (
             self.periods.any() or self.charted or scale
         )
         self.formula, constants = LINEAR if self.linear else PYTHON, np.zeros(0)
-        if stands_for(sensor, "formula", "predict") and not (self.linear or self.charted):
+        rotations: list[tuple[int, ...]] = []
+        if stands_for(sensor, "formula", "predict") and not (self.linear or in_python):
             compiled: Any = sensor
             self.formula, constants = compiled.formula._number, compiled.constants(self.names)
+            rotations = [(k, *map(own.index, angles)) for k, angles in touched]
+        reads_all = self.charted and self.formula == PYTHON
         lasting, seconds = sensor.lasting or (0.0, 0.0)
         #: Each component's stated white deviation, and its lasting one over that.
         self.white = np.ravel(np.multiply(sensor.std, white_share(sensor)))
@@ -92,12 +105,14 @@ class BoundSensor:
             formula=self.formula,
             scale=self.scale,
             curved=sensor.curved,
+            follows=sensor.follows,
             lasting_seconds=seconds,
             lasting_ratios=ratios[0],
             estimated_ratios=ratios[1],
             error_ladder=ladder,
             white=ratios[2],
-            columns=np.arange(len(space.names)) if self.charted else self.columns,
+            columns=np.arange(len(space.names)) if reads_all else self.columns,
+            rotations=np.reshape(rotations, (-1, 4)),
             biases=self.biases,
             carried=np.reshape(carried, (-1, 2)),
             periods=self.periods,
@@ -208,7 +223,7 @@ def _without_lever_arm(sensor: Any, motion: Motion) -> tuple[Sensor, Floats]:
     if offset and motion._rotation:
         return replace(sensor, offset=()), np.array([*offset, 0.0][:3])
     if offset and not getattr(sensor, "planar", True):
-        raise ValueError(f"{sensor.name} has an offset, which needs motion.Inertial")
+        raise ValueError(f"{sensor.name} has an offset, which needs Inertial or RigidBody")
     return sensor, np.zeros(0)
 
 
@@ -230,7 +245,7 @@ def _roles(
         posterior.CALIBRATES: (*sensor.bias, scale_of(sensor)),
         posterior.READS: read,
         posterior.SENSES: sensed.union(declared),
-        posterior.PLACES: shift or jumps or read,
+        posterior.PLACES: shift or jumps or (positions if sensor.follows else read),
         posterior.SHIFTS: shift,
         posterior.JUMPS: jumps,
         posterior.LOCATES: positions.intersection(read) - cloned,

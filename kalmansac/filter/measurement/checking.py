@@ -67,8 +67,8 @@ def check(bound: BoundSensor, reading: Reading, spin: Floats | None = None) -> M
 
 def _form(reading: Reading) -> Any:
     """All of a reading but its time and values, as a key; or None if that would seldom recur."""
-    _, _, z, std, R, ids, context, favour, _, _, _ = reading
-    if not (std is R is favour is None):
+    _, sensor, z, std, R, ids, context, favour, _, _, _ = reading
+    if sensor.follows or not (std is R is favour is None):
         return None
     places = None if context is None else (context.shape, context.dtype, context.tobytes())
     return z.shape, places, None if ids is None else str(ids.tolist())

@@ -15,22 +15,25 @@ from kalmansac._compile.formulas import Query
 from kalmansac._compile.jit import entry_with, kernel
 from kalmansac._compile.views import borrow, copy_all
 from kalmansac._math.calculus import wrapped
+from kalmansac._math.rotations import apply, matrix, recharted, store, transpose
 from kalmansac.filter.layout.rows import FAR
 from kalmansac.filter.measurement.asking import EXPECT, PREDICT, Asker, ask, new_query
 from kalmansac.filter.measurement.checking import Measurement
 from kalmansac.filter.measurement.workspace import run
 from kalmansac.filter.model.declared import LINEAR, PYTHON, Observation, SensorModel
 
+NO_CHARTS = np.zeros((0, 3, 3))
 _TOLERANCE = 0.2  # a linearisation holds if it predicts every row to within this many deviations
+_OF_RESIDUAL = 0.05  # or to within this share of its residual, which leaves an outlier one
 
 
 @kernel
-def observation_of(z: Floats, arrays: Any) -> Observation:
+def observation_of(z: Floats, arrays: Any, charts: Floats) -> Observation:
     """From a view of a `Measurement`'s values, and its arrays."""
     std, log_odds, decorrelate, given, keys, errors, H, sample_size = arrays
     return Observation(
         z, borrow(std), borrow(log_odds), borrow(decorrelate), borrow(given), borrow(keys),
-        borrow(errors), borrow(H), sample_size,
+        borrow(errors), borrow(H), sample_size, borrow(charts),
     )  # fmt: skip
 
 
@@ -126,7 +129,17 @@ def _evaluate(
     for point in range(len(z)):
         for j in range(len(columns)):
             query.x[point, j] = points[point, columns[j]]
+    rotations = sensor.rotations[: len(sensor.rotations) if len(observation.charts) else 0]
+    by_coordinates = take(asker.arena, (len(z), len(rotations), 3, 3))
+    for point in range(len(z)):
+        for k in range(len(rotations)):
+            chart = observation.charts[rotations[k, 0]]
+            _retract(chart, rotations[k], query.x[point], by_coordinates[point, k])
     ask(asker, query, subject, sensor.formula)
+    if subject == PREDICT:
+        for point in range(len(z)):
+            for k in range(len(rotations)):
+                _chain(query.jacobian[point], rotations[k], by_coordinates[point, k])
     for point in range(len(z)):
         x, h, jacobian = points[point], query.values[point], query.jacobian[point]
         gain = 1.0 if scale < 0 else 1 + x[scale]
@@ -152,6 +165,22 @@ def _evaluate(
 
 
 @kernel
+def _retract(chart: Floats, rotation: Ints, x: Floats, jacobian: Floats) -> None:
+    """Put the body's own angles in place of their coordinates, and write their Jacobian."""
+    i, j, k = rotation[1], rotation[2], rotation[3]
+    (x[i], x[j], x[k]), slopes = recharted(matrix(chart), (x[i], x[j], x[k]))
+    store(slopes, jacobian)
+
+
+@kernel
+def _chain(H: Floats, rotation: Ints, jacobian: Floats) -> None:
+    """H ← H J, in the columns of these angles."""
+    i, j, k, columns = rotation[1], rotation[2], rotation[3], transpose(matrix(jacobian))
+    for m in range(len(H)):
+        H[m, i], H[m, j], H[m, k] = apply(columns, (H[m, i], H[m, j], H[m, k]))
+
+
+@kernel
 def still_holds(
     asker: Asker, sensor: SensorModel, observation: Observation, z: Floats, H: Floats, moved: Floats
 ) -> bool:
@@ -168,16 +197,24 @@ def still_holds(
     exact = linearise(asker, sensor, observation, points[:count], EXPECT)[0]
     for m in range(count):
         for i in range(z.shape[1]):
+            own_std, tolerance = std[min(i, len(std) - 1)], _TOLERANCE
+            for a in range(z.shape[2]):
+                if abs(exact[m, i, a]) * _OF_RESIDUAL > tolerance * own_std[a]:
+                    tolerance = abs(exact[m, i, a]) * _OF_RESIDUAL / own_std[a]
             for a in range(z.shape[2]):
                 error = exact[m, i, a] - z[own[m], i, a]
                 for j in range(H.shape[3]):
                     error += H[own[m], i, a, j] * points[m, j]
-                if abs(error) > _TOLERANCE * std[min(i, len(std) - 1), a]:
+                if abs(error) > tolerance * own_std[a]:
                     return False
     return True
 
 
-def answer_rows(query: Query, measurement: Measurement, charts: Sequence[Floats]) -> None:
+def stacked(charts: Sequence[Floats]) -> Floats:
+    return np.array(charts) if charts else NO_CHARTS
+
+
+def answer_rows(query: Query, measurement: Measurement, charts: Any) -> None:
     """Python's answer, for a sensor that has no formula."""
     bound, shape, jacobians = measurement.bound, measurement.z.shape, query.subject != EXPECT
     x, context = query.x.copy(), measurement.context
@@ -207,27 +244,28 @@ def residuals_at(
     alike: dict[Any, list[int]] = {}  # those that differ only in their values take one call
     for k, measurement in enumerate(measurements):
         if len(measurement.z):
-            own = measurement.bound.formula == PYTHON
+            own = measurement.bound.formula == PYTHON or measurement.bound.charted
             alike.setdefault(k if own else -id(measurement.arrays), []).append(k)
     x = np.array(x, float, order="C")
     for chosen in alike.values():
         first, z = measurements[chosen[0]], np.concatenate([measurements[k].z for k in chosen])
-        arguments = first.bound.model.buffer, z, first.arrays, np.array(chosen), ends, x, errors, H
-        run(_residuals, arguments, (answer_rows, first, charts[chosen[0]] if charts else ()))
+        own_charts = stacked(charts[chosen[0]] if charts else ())
+        rows = first.bound.model.buffer, z, first.arrays, own_charts, np.array(chosen), ends
+        run(_residuals, (*rows, x, errors, H), (answer_rows, first, own_charts))
     return errors, H
 
 
 @entry_with(allocates=False)
 def _residuals(
-    words: Floats, addresses: Ints, model: bytes, values: Floats, arrays: Any, chosen: Ints,
-    ends: Ints, x: Floats, errors: Floats, jacobians: Floats,
+    words: Floats, addresses: Ints, model: bytes, values: Floats, arrays: Any, charts: Floats,
+    chosen: Ints, ends: Ints, x: Floats, errors: Floats, jacobians: Floats,
 ) -> tuple[int, int, int]:  # fmt: skip
     asker, sensor = Asker(new_arena(words), borrow(addresses)), opened(SensorModel, model)
     used, first = asker.arena.used[0], 0
     for k in chosen:
         rewind(asker.arena, used)
         rows, point = ends[k + 1] - ends[k], borrow(x)[k : k + 1]
-        observation = observation_of(borrow(values)[first : first + rows], arrays)
+        observation = observation_of(borrow(values)[first : first + rows], arrays, charts)
         z, H = linearise(asker, sensor, observation, point, PREDICT)
         std, own_errors, own_jacobians = observation.std, borrow(errors), borrow(jacobians)
         for i in range(rows):

@@ -32,12 +32,15 @@ class SensorModel(Block):
     formula: int = number(int)  # h
     scale: int = number(int)  # or -1
     curved: int = number(int)  # as `Sensor` has it
+    follows: int = number(int)  # likewise
     lasting_seconds: float = number(float)  # as stated, or 0
     lasting_ratios: Floats = array(float, "ratios")  # of the lasting deviation to the white one
     estimated_ratios: Floats = array(float, "ratios")  # the same, of the part that has states
     error_ladder: int = number(int)  # of those states, or -1 if there are none
     white: Floats = array(float, "ratios")  # the stated deviation of the white noise
     columns: Ints = array(int, "columns")
+    rotations: Ints = array(int, "rotations", 4)  # of each that a formula reads: its chart, and
+    # the places of its angles among the columns
     biases: Ints = array(int, "biases", 2)
     carried: Ints = array(int, "carried", 2)  # (i, j): clone i goes along when state j jumps
     periods: Floats = array(float, "periods")  # of each component, or one for all
@@ -57,3 +60,4 @@ class Observation:
     errors: Ints  # (rows, any): the first state of each lasting error that a row has, or -1
     H: Floats  # (rows, d, n), if the sensor is linear
     sample_size: int  # how many rows place the target, or 0 if it is not to look for one
+    charts: Floats  # (rotations, 3, 3); or empty, if the angles are the body's own

@@ -17,6 +17,7 @@ class Priors(NamedTuple):
     jumps: float = 2e-5  # the target moves to a new place
     mistaken: float = 2e-7  # the target moves to a known ghost
     shifts: float = 1e-3  # the rows of a sensor that declares a `Shift` all move to one side
+    flow: float = 100.0  # the least width within which a body's features move, if they are followed
 
     # The ladder of process noise
     neighbour: float = 5e-3  # the level moves by one rung, either way
@@ -26,6 +27,7 @@ class Priors(NamedTuple):
     other_level: float = 0.04  # of each other rung, as far up as a guess may well be wrong
     level_span: float = 4  # that is, by so many rungs above the stated level or the present one
     level_decay: float = 0.03  # and the ratio from each higher rung to the next
+    odometry_span: float = math.inf  # the rungs above the stated one that features can call for
     level_memory: float = 100.0  # readings
     curving: float = 1.5  # seconds for which the error of linearising an IMU's motion lasts
 

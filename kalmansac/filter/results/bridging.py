@@ -26,13 +26,14 @@ def bridge(snapshots: Sequence[Snapshot], found: Smoothed, k: int) -> tuple[Floa
     moves = [drive.move_about(snapshot, filtered, follow=True) for snapshot in snapshots]
     each = [propagation_about(snapshots[0].setup, filtered, move) for move, _ in moves]
     Fs, drift = np.array([p.F[0][both] for p in each]), np.array([p.drift[0, own] for p in each])
-    Gs = found.scales[k, own, None] * np.array([p.noise[0, own] for p in each])
+    scales, stated = found.scales[k, own], np.array([p.noise[0, own] for p in each])
+    Gs = scales[:, None] * stated
     Qs, F, G = Gs @ Gs.mT, found.F[k][both], found.G[k][both]
 
     stds = np.linalg.norm(G, axis=1)  # Q is inverted as correlations, since its units differ
     unit = G / (stds := np.where(stds > 0, stds, np.inf))[:, None]
     precision = np.linalg.pinv(unit @ unit.T, 1e-12, hermitian=True) / stds / stds[:, None]
-    shared = Qs @ np.linalg.solve(Fs.mT, F.T)
+    shared = Gs @ stated.mT @ np.linalg.solve(Fs.mT, F.T) * scales  # the levels scale w, at its end
     K = shared @ precision
     x = Fs @ found.x[k, own] + drift + K @ found.w[k, own]
 

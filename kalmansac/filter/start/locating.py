@@ -148,6 +148,7 @@ def _usable_rows(
         usable &= (np.abs(context) < 1e50).reshape(len(z), -1).all(axis=1)
     rows = np.flatnonzero(usable)
     rows = rows[:: max(-(-len(rows) // _MOST_ROWS), 1)]
+    rows = rows[bound.sensor._agreeing(z[rows], None if context is None else context[rows])]
     return z[rows], std[rows], None if context is None else context[rows]
 
 

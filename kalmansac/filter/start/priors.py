@@ -21,11 +21,10 @@ from kalmansac.filter.layout.posterior import LastingErrors, Posterior, carried_
 from kalmansac.filter.model.process_noise import STATED
 from kalmansac.filter.space import StateSpace
 from kalmansac.filter.start.angles import split_unknown
-from kalmansac.filter.start.starting import UNKNOWN
 from kalmansac.filter.state.branching import per_component
 from kalmansac.filter.state.drive import Drive, filter_model
 from kalmansac.filter.state.resizing import marginalise
-from kalmansac.filter.state.snapshot import Setup, Snapshot, with_setup
+from kalmansac.filter.state.snapshot import UNKNOWN, Setup, Snapshot, with_setup
 
 
 def factor_of(name: str, P: ArrayLike, n: int) -> Floats:
@@ -51,7 +50,12 @@ def first_snapshot(
     periods = turns(motion.states, motion.angles)
     posterior = Posterior.of(ladders=space.ladders, periods=periods, mixture=mixture)
     return Snapshot(
-        posterior, t, None, (), (), Setup(space, drive, model, False, {}, (), {}, {}, {}, {})
+        posterior,
+        t,
+        None,
+        (),
+        (),
+        Setup(space, drive, model, False, {}, (), {}, {}, {}, {}, {}, ()),
     )
 
 
@@ -91,7 +95,10 @@ def with_prior(snapshot: Snapshot, mean: Floats, L: Floats, was: Floats | None =
         snapshot._replace(posterior=posterior, inputs=inputs),
         placed=was is not None or not vast.all(),
         unknown=dict.fromkeys(itertools.compress(drive.motion.states, vast), UNKNOWN),
+        pinned=(),
     )
-    if was is not None or not vast.any() or drive.preintegrates:  # or else when it is placed
+    if (
+        was is not None or not vast.any() or drive.lacks_heading(inputs)
+    ):  # or else when it is placed
         snapshot = split_unknown(snapshot, [])
     return drive.after_update(snapshot)

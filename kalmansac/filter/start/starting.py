@@ -13,12 +13,12 @@ from kalmansac.extending import Branch
 from kalmansac.filter.layout.mixture import target_probabilities
 from kalmansac.filter.measurement.checking import Measurement
 from kalmansac.filter.start.angles import split_unknown
+from kalmansac.filter.start.gauge import pin
 from kalmansac.filter.start.locating import locate
 from kalmansac.filter.state.branching import Meaning, branch
-from kalmansac.filter.state.snapshot import History, Snapshot, leader_of, with_setup
+from kalmansac.filter.state.snapshot import UNKNOWN, History, Snapshot, leader_of, with_setup
 
-UNKNOWN = 1e30  # the deviation of a state before there is any data to scale it by
-# Once there is, an unknown state is this much wider than the noise of the first rows. Any wider,
+# Once there is data, an unknown state is this much wider than the first rows' noise. Any wider,
 # and its covariance would round away the states that are known.
 _VAST = 1e6
 # A value of more deviations than this cannot be stored to within its noise: it is a placeholder.
@@ -56,6 +56,9 @@ def place(
         if blind or not (setup.placed or vast):
             measurement = measurement._replace(z=measurement.z * np.nan)
         usable.append(measurement)
+
+    if any(own.bound.sensor.follows for own in measurements):
+        snapshot, vast = pin(snapshot, centre, std, unknown & np.isnan(std)), vast or _VAST
 
     usual = ChainMap(motion.first_stds, *(own.bound.sensor.first_stds for own in measurements))
     for j in np.flatnonzero(unknown & np.isnan(std) & (widths < UNKNOWN / 1e3)):

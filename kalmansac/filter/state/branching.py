@@ -58,9 +58,9 @@ def branch(
         k for k, (_, own) in enumerate(branches) if not own.F is own.drift is own.noise is None
     ]
     F, drift, noise = _transitions([branches[k][1] for k in edited], columns, len(old.x))
-    jumps = np.flatnonzero([branches[k][1].jumps for k in edited])
+    jumps = np.flatnonzero([branches[k][1].jumps or meaning is not Meaning.EVENT for k in edited])
     for i, j in snapshot.setup.space.originals.items():
-        if i not in columns:  # a clone goes along with a jump, which no odometer feels
+        if i not in columns:  # a clone goes along with a jump or a guess, which no odometer feels
             for part in F, drift, noise:
                 part[jumps, i] += part[jumps, j]
             F[jumps, i, j] -= 1.0

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kalmansac._arrays import Floats, floats, shaped, triangular
+from kalmansac._math.rotations import from_angles, rechart
 from kalmansac.filter.measurement.checking import Measurement
 from kalmansac.filter.messages import elapsed
 from kalmansac.filter.model.declared import PART, PYTHON, FilterModel
@@ -15,6 +16,7 @@ from kalmansac.filter.model.priors import Budget, Priors
 from kalmansac.filter.space import StateSpace
 from kalmansac.filter.state.snapshot import History, Snapshot
 from kalmansac.motion.base import Control, Motion, is_compiled, parts_of
+from kalmansac.motion.preintegration import ANGLES, ATTITUDE
 from kalmansac.motion.series import GAUSS_MARKOV, TABLE
 
 # What the loop needs to propagate a posterior: whether it moves at all; the time that has passed;
@@ -107,6 +109,14 @@ class Drive:
         """Whether a control has come."""
         return inputs.since < np.inf
 
+    def lacks_heading(self, inputs: Any) -> bool:
+        """Whether it has split the heading into hypotheses, and nothing has yet chosen."""
+        return False
+
+    def with_heading(self, inputs: Any, known: bool) -> Any:
+        """The inputs, once the heading has been given a value, or has lost it."""
+        return inputs
+
     def supported_until(self, inputs: Any) -> float:
         """If it preintegrates: when the sensors of the position will have fallen silent."""
         return np.inf
@@ -165,6 +175,15 @@ class Drive:
                 tables.clear()
             table = tables[key] = np.column_stack([F, with_columns(noise, n), drift]).ravel()
         return table
+
+
+def in_own_chart(mean: Floats, L: Floats) -> tuple[Floats, Floats, Floats]:
+    """A body's mean and factor in the chart of its tilt; and that chart."""
+    mean, L = mean.copy(), L.copy()
+    chart = np.array(from_angles((mean[ANGLES], mean[ANGLES + 1], 0.0)))
+    (mean[ATTITUDE],), (J,) = rechart(chart.T, mean[None, ATTITUDE])
+    L[ATTITUDE] = J @ L[ATTITUDE]
+    return mean, L, chart
 
 
 def part_of(motion: Any) -> Part:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,46 @@ from kalmansac.filter.state.snapshot import History, Snapshot, retracted, with_s
 from kalmansac.sensors import Heading, Reading, Sensor
 
 MOST_SENSORS = 32
+
+
+class _Near(Mapping[str, float]):
+    """The estimate of each state, by name. It is worked out only if a sensor looks at it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._names = snapshot, snapshot.setup.space.names
+
+    @cached_property
+    def _values(self) -> dict[str, float]:
+        x = retracted(self._snapshot, self._snapshot.posterior.x)
+        return dict(zip(self._names, x.tolist(), strict=True))
+
+    def __getitem__(self, name: str) -> float:
+        return self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def asks_anew(snapshot: Snapshot, bound: BoundSensor, reading: Reading) -> bool:
+    """Whether the variables may change: it asks for others than before, or some can time out."""
+    if snapshot.setup.space.times_out:
+        return True
+    return tuple(reading.sensor.brings(reading, _Near(snapshot))) != bound.variables
+
+
+def changes_variables(snapshot: Snapshot, reading: Reading) -> bool:
+    """Whether it asks for one that the state lacks; or asks for any, while some can time out."""
+    space = snapshot.setup.space
+    reading.sensor.observed(space.motion)  # a sensor that does not suit the motion says so first
+    asked = reading.sensor.brings(reading, _Near(snapshot))
+    known = [isinstance(own, Variable) and own.names[0] in space.names for own in asked]
+    return not all(known) or (bool(asked) and space.times_out)
 
 
 def enrol_all(
@@ -49,7 +90,7 @@ def _bring(
 ) -> tuple[Snapshot, dict[str, list[Variable]], set[str]]:
     """With the variables that the readings ask for, and without those that have timed out."""
     space, t = snapshot.setup.space, readings[0].t
-    near = dict(zip(space.names, retracted(snapshot, snapshot.posterior.x).tolist(), strict=True))
+    near = _Near(snapshot)
     asked: dict[str, dict[Any, Variable]] = {}
     wanted: dict[Any, Brought] = {}
     for reading in readings:

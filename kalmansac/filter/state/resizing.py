@@ -6,22 +6,22 @@ Each is one linear map of all components, x → A x + b + G w, and joins the his
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from kalmansac._arrays import Floats, triangular
+from kalmansac._arrays import Floats, Ints, new_tuple
+from kalmansac._compile.blocks import opened
 from kalmansac.extending import Clone, Variable
-from kalmansac.filter.layout.mixture import RUNGS, Mixture
-from kalmansac.filter.layout.posterior import LastingErrors, Propagation
-from kalmansac.filter.model.process_noise import STATED
+from kalmansac.filter.layout.posterior import Posterior
+from kalmansac.filter.measurement.workspace import run
 from kalmansac.filter.space import Brought, StateSpace
-from kalmansac.filter.state.branching import per_component, with_edit
 from kalmansac.filter.state.drive import filter_model
+from kalmansac.filter.state.mapping import map_posterior
 from kalmansac.filter.state.snapshot import (
     History,
     Snapshot,
     charts_of,
-    scaled_deferred,
     with_setup,
 )
 
@@ -55,6 +55,7 @@ def marginalise(snapshot: Snapshot, gone: Sequence[Variable], history: History) 
         snapshot,
         asked={key: t for key, t in setup.asked.items() if key not in names},
         charts={key: chart for key, chart in setup.charts.items() if key not in names},
+        frames={key: frame for key, frame in setup.frames.items() if key not in names},
     )
     return _mapped(snapshot, space, A, np.zeros(len(A)), np.zeros((len(A), 0)), history)
 
@@ -82,48 +83,22 @@ def _selection(old: StateSpace, new: StateSpace) -> Floats:
 def _mapped(
     snapshot: Snapshot, space: StateSpace, A: Floats, b: Floats, G: Floats, history: History
 ) -> Snapshot:
-    old, setup, n = snapshot.posterior, snapshot.setup, len(A)
-    new, kept = per_component(old.mixture), _selection(setup.space, space)
-    count = len(new["means"])
-    columns = [A @ new["factors"], np.broadcast_to(G, (count, *G.shape))]
-    if np.array_equal(A, kept):  # no states mix or change order, so noise can stay deferred
-        new["deferred"] = A @ new["deferred"] @ A.T
-    else:
-        columns.append(A @ scaled_deferred(old))
-        new["deferred"] = np.zeros((count, n, n))
-    new["means"], new["factors"] = new["means"] @ A.T + b, triangular(np.dstack(columns))
-    new["components"] = new["components"].copy()
-    new["components"]["origin"] = range(count)
-    known = setup.space.ladder_names
-    ladders = [known.index(name) if name in known else -1 for name in space.ladder_names]
-    new["levels"] = np.hstack([new["levels"], np.full((count, 1), STATED)])[:, ladders]
-    new["usage"] = np.hstack([new["usage"], np.zeros((count, 1, RUNGS))])[:, ladders]
-
-    if space is not setup.space:  # each sensor is bound again at its next reading
+    setup, old = snapshot.setup, snapshot.setup.space
+    if space is old:
+        kept, ladders = np.arange(len(A)), np.arange(len(old.ladder_names))
+    else:  # each sensor is bound again at its next reading
+        kept, ladders = (
+            _places(space.names, old.names),
+            _places(space.ladder_names, old.ladder_names),
+        )
         model = filter_model(setup.drive, space, **setup.model.as_dict())
-        snapshot = with_setup(snapshot, space=space, model=model, bound={})
-    propagation = Propagation.of(
-        F=A[None], drift=b[None], noise=G[None], edits=np.zeros(count, int)
-    )
-    return with_edit(
-        snapshot,
-        history,
-        propagation,
-        mixture=Mixture.of(count=count, **new),
-        lasting=_mapped_errors(old.lasting, A),
-        x=A @ old.x + b,
-        P=A @ old.P @ A.T + G @ G.T,
-        last_jump=kept @ old.last_jump,
-        ladders=space.ladders,
-        periods=A @ old.periods,
-        roles=old.roles @ kept.T.astype(int),
-    )
+        setup = setup._replace(space=space, model=model, bound={})
+    arguments = snapshot.posterior.buffer, setup.placed, A, b, G, kept, ladders, space.ladders
+    posterior = opened(Posterior, run(map_posterior, arguments, ())[0])
+    history.append(snapshot := new_tuple(Snapshot, (posterior, *snapshot[1:5], setup, None)))
+    return snapshot
 
 
-def _mapped_errors(errors: LastingErrors, A: Floats) -> LastingErrors:
-    if not len(errors.past):
-        return errors
-    past = triangular(np.hstack([A @ errors.past, np.zeros((len(A), len(A)))]))
-    return errors.replace(
-        covariance=A @ errors.covariance @ A.T, past=past, cross=errors.cross @ A.T
-    )
+def _places(new: Sequence[Any], old: Sequence[Any]) -> Ints:
+    """Where each new name was among the old ones, or -1."""
+    return np.array([old.index(name) if name in old else -1 for name in new])

@@ -14,12 +14,15 @@ from kalmansac._arrays import Floats, triangular
 from kalmansac.filter.layout.posterior import Posterior
 from kalmansac.filter.measurement.binding import BoundSensor
 from kalmansac.filter.measurement.checking import Measurement
+from kalmansac.filter.measurement.features import KeyFrame
 from kalmansac.filter.model.declared import FilterModel
 from kalmansac.filter.model.process_noise import SCALES
 from kalmansac.filter.space import StateSpace
 
 if TYPE_CHECKING:
     from kalmansac.filter.state.drive import Drive
+
+UNKNOWN = 1e30  # the deviation of a state before there is any data to scale it by
 
 
 class Sighting(NamedTuple):
@@ -48,6 +51,8 @@ class Setup(NamedTuple):
     asked: dict[Any, float]  # when each variable was last asked for, by its names
     charts: dict[Any, Floats]  # of each clone that has a rotation, by its names
     shifted: dict[str, float]  # the seconds that each shift has lasted, by its first offset
+    frames: dict[Any, KeyFrame]  # the features that go with a clone, by its names
+    pinned: tuple[str, ...]  # the states that odometry has started at zero, and no sensor has read
 
 
 class Snapshot(NamedTuple):

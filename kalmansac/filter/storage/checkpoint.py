@@ -15,6 +15,7 @@ from kalmansac._arrays import floats
 from kalmansac.extending import Clone, Variable
 from kalmansac.filter.layout.mixture import RUNGS, TARGET, Mixture
 from kalmansac.filter.layout.posterior import CARRIED, LastingErrors, Posterior
+from kalmansac.filter.measurement.features import KeyFrame
 from kalmansac.filter.model.lasting import MOST_SOURCES
 from kalmansac.filter.model.process_noise import STATED
 from kalmansac.filter.space import Brought, StateSpace
@@ -36,6 +37,8 @@ def contents(snapshot: Snapshot) -> archive.Contents:
         "placed": bool(setup.placed),
         "unknown": setup.unknown,
         "shifted": setup.shifted,
+        "pinned": setup.pinned,
+        "frames": list(setup.frames),
         "variables": [_describe(own, setup.asked) for own in setup.space.brought],
         "backlog": [(entry.t, entry.name) for entry in snapshot.backlog],
         "seed": setup.model.seed,
@@ -46,6 +49,8 @@ def contents(snapshot: Snapshot) -> archive.Contents:
     arrays |= archive.stored(posterior.mixture) | archive.stored(posterior.lasting, "lasting_")
     arrays |= {f"previous{slot}": values for slot, values in enumerate(snapshot.previous)}
     arrays["charts"] = np.reshape([*setup.charts.values()], (-1, 3, 3))
+    for k, frame in enumerate(setup.frames.values()):
+        arrays |= {f"frame{k}_{name}": values for name, values in frame._asdict().items()}
     for k, entry in enumerate(snapshot.backlog):
         arrays |= {f"z{k}": entry.z, f"std{k}": entry.std}
         arrays |= {} if entry.context is None else {f"context{k}": entry.context}
@@ -68,6 +73,8 @@ def restore(contents: archive.Contents, drive: Drive) -> Snapshot:
         placed=bool(header["placed"]),
         unknown={name: float(std) for name, std in header["unknown"].items()},
         shifted={name: float(age) for name, age in header["shifted"].items()},
+        pinned=tuple(header["pinned"]),
+        frames={tuple(key): _frame(arrays, k) for k, key in enumerate(header["frames"])},
         sensors=tuple(header["sensors"]),
         asked={
             key: float(own["asked"]) for key, own in zip(names, header["variables"], strict=True)
@@ -83,6 +90,13 @@ def restore(contents: archive.Contents, drive: Drive) -> Snapshot:
     ]
     posterior = _posterior(arrays, space, len(setup.sensors))
     return Snapshot(posterior, t, drive.restored(arrays), tuple(previous), tuple(backlog), setup)
+
+
+def _frame(arrays: dict[str, Any], k: int) -> KeyFrame:
+    frame = KeyFrame(*(arrays[f"frame{k}_{name}"] for name in KeyFrame._fields))
+    if frame.z.ndim != 2 or frame.ids.shape != frame.z.shape[:1] or frame.spin.shape != (3,):
+        raise ValueError("a camera's last frame has the wrong shape")
+    return frame
 
 
 def _posterior(arrays: dict[str, Any], space: StateSpace, sensors: int) -> Posterior:

@@ -120,7 +120,7 @@ def _from_format_4(header: Saved, arrays: Saved) -> tuple[Saved, Saved]:
 
     The gyroscope's new ladder starts at the stated level, so its noise so far takes the old one.
     """
-    header = header | {"shifted": {}}
+    header = header | {"shifted": {}, "pinned": [], "frames": []}
     if "preintegration" not in arrays:
         return header, arrays
     old, levels = arrays["preintegration"], arrays["levels"]

@@ -1,4 +1,4 @@
-"""The delay and the lever arm of position fixes beside an IMU, found without a filter.
+"""The delay and the lever arm of fixes beside an IMU, and the way it faces, without a filter.
 
 A filter's likelihood is a poor guide to a delay, since the filter adapts to the wrong one. Here the
 IMU's own path is laid over the fixes in each of many short windows, which share the unknowns.
@@ -32,7 +32,9 @@ _CLEAR = 2.5  # and by which the windows must favour one rough delay over anothe
 NEAR, _FAR, _GRID = 3.0, 40.0, 0.25  # seconds: a latency; an offset of clocks; the search's step
 _PEAK = 1.5  # seconds: within this, zero lies on the same peak, and the fine fit judges it
 _LEAST_DELAY, _LEAST_ARM = 0.03, 0.1  # seconds and metres; smaller ones do not matter
-_LEAST_WINDOWS, _LEAST_GAIN = 4, 0.7  # in so many, the path must halve the errors
+_LEAST_WINDOWS = 4  # distinct ones
+_CHANCE = 0.35  # the least deviation that is assumed of a window's gain at a wrong delay
+_AGREED = 0.8  # the mean cosine from which the windows agree on the way that a vehicle goes
 _ITERATIONS, _NUDGE = 5, 1e-4
 _ARM = 1.0  # metres: the deviation of an arm before any fix
 _DELAY, _OFFSET, _BIASES = 0, slice(1, 4), slice(4, 10)  # among the unknowns
@@ -45,6 +47,7 @@ class Alignment(NamedTuple):
 
     delay: Found | None = None  # of the fixes after the samples
     arm: tuple[Found | None, ...] = (None, None)  # forward and left of the IMU
+    quarters: int = 0  # of a turn to the left, from the IMU's forward to the way its vehicle goes
 
 
 class _Unknown(NamedTuple):
@@ -69,19 +72,23 @@ def align(
     samples = samples[sound][:, settings.order.astype(int)] * settings.gains
     stamps, places = fixes[:, 0].copy(), fixes[:, 1] + 1j * fixes[:, 2]
     windows = cut(times[sound], samples, (stamps[0], stamps[-1]))
-    if len(windows.starts) < _LEAST_WINDOWS:
+    if len(windows.starts) < 2:
         return Alignment()
     start = np.zeros(10)
     start[_OFFSET][: len(offset or ())] = offset or ()
     start[_BIASES] = _first_biases(windows, imu)
-    delay = _rough_delay(windows, stamps, places, reckon(windows, start[_BIASES], start[_OFFSET]))
-    if delay is None:
-        return Alignment()
+    path = reckon(windows, start[_BIASES], start[_OFFSET])
+    delay, is_clear = _rough_delay(windows, stamps, places, path)
+    seen = fixes_in(windows, stamps, places, delay)
+    quarters = _quarters(windows, seen, path, start) if imu.vehicle else 0
+    if not is_clear:
+        return Alignment(quarters=quarters)
     widths = [MARGIN, _ARM if offset is None else 0.0, imu.accel_bias, imu.gyro_bias]
     prior = np.repeat(widths, [1, 3, 3, 3]).clip(min=_NUDGE)
-    shift, forward, left = _refined(windows, fixes_in(windows, stamps, places, delay), start, prior)
+    shift, forward, left = _refined(windows, seen, start, prior)
     arm = (_if_sure(own, _LEAST_ARM) if offset is None else None for own in (forward, left))
-    return Alignment(_if_sure(shift._replace(value=delay + shift.value), _LEAST_DELAY), tuple(arm))
+    found = _if_sure(shift._replace(value=delay + shift.value), _LEAST_DELAY)
+    return Alignment(found, tuple(arm), quarters)
 
 
 def _if_sure(own: _Unknown, least: float) -> Found | None:
@@ -96,9 +103,13 @@ def _first_biases(windows: Windows, imu: Inertial) -> Floats:
     return np.append(np.zeros(3), np.where(np.abs(rates) < 2 * imu.gyro_bias, rates, 0.0))
 
 
-def _rough_delay(windows: Windows, stamps: Floats, places: Points, path: Points) -> float | None:
-    """The one on a grid at which the path explains most of the fixes, if chance cannot be why.
+def _rough_delay(
+    windows: Windows, stamps: Floats, places: Points, path: Points
+) -> tuple[float, bool]:
+    """The one on a grid at which the path explains most of the fixes; and if it is beyond chance.
 
+    A window's gain is its log likelihood ratio for each degree of freedom. Errors that last leave
+    the number of those unknown, so the gains are judged by their scatter among the windows.
     A route that repeats also fits a lap later, so a far one must be clearly better than the near.
     """
 
@@ -109,22 +120,37 @@ def _rough_delay(windows: Windows, stamps: Floats, places: Points, path: Points)
 
     delays = np.arange(-_FAR, _FAR + _GRID, _GRID)
     gains = np.array([gains_at(delay) for delay in delays])
+    gains -= np.median(gains, axis=0)  # what a wrong delay explains
     totals = gains.sum(axis=1)
+
+    def beats(one: np.intp, other: np.intp) -> bool:
+        return totals[one] > 2 * totals[other] or _is_positive(gains[one] - gains[other], windows)
+
     near, far = np.where(np.abs(delays) <= NEAR, totals, -np.inf).argmax(), totals.argmax()
-    best = far if _is_positive(gains[far] - gains[near]) else near
-    shows = _is_ample(gains[best] - np.median(gains, axis=0))  # beyond what a wrong delay explains
-    beats_zero = _is_positive(gains[best] - gains[np.abs(delays).argmin()])
-    return float(delays[best]) if shows and (beats_zero or abs(delays[best]) <= _PEAK) else None
+    best = far if beats(far, near) else near
+    shows = windows.distinct >= _LEAST_WINDOWS and _is_positive(gains[best], windows, _CHANCE)
+    is_clear = shows and (abs(delays[best]) <= _PEAK or beats(best, np.abs(delays).argmin()))
+    return float(delays[best]), is_clear
 
 
-def _is_ample(gains: Floats) -> bool:
-    """Whether they are positive on the whole, and large in enough windows."""
-    return _is_positive(gains) and bool(np.count_nonzero(gains > _LEAST_GAIN) >= _LEAST_WINDOWS)
+def _is_positive(values: Floats, windows: Windows, least_std: float = 0.0) -> bool:
+    """Whether the mean of a value for each window clearly is, by Student's t."""
+    std = max(values.std(ddof=1), least_std)
+    return bool(values.mean() > _CLEAR * std / np.sqrt(windows.distinct))
 
 
-def _is_positive(values: Floats) -> bool:
-    """Whether their mean clearly is, by Student's t."""
-    return bool(values.mean() > _CLEAR * values.std(ddof=1) / np.sqrt(len(values)))
+def _quarters(windows: Windows, fixes: Fixes, path: Points, x: Floats) -> int:
+    """The way that the fixes go in the body's axes, if the windows agree on one of the four.
+
+    A window counts by how far it goes, and by its gain, without which its heading is chance.
+    """
+    errors, _, gains, turns = robust_fit(fixes, at(path, fixes.t))
+    nose = reckon(windows, x[_BIASES], x[_OFFSET] + [1, 0, 0]) - path
+    steps = np.diff(fixes.z - errors) * fixes.present[:, 1:]
+    ways = np.sum(steps * (turns * at(nose, fixes.t[:, 1:])).conj(), axis=1)
+    ways *= (gains - _CHANCE).clip(min=0)
+    quarters = round(np.angle(ways.sum()) / (np.pi / 2)) % 4
+    return quarters if (ways.sum() / 1j**quarters).real > _AGREED * np.abs(ways).sum() else 0
 
 
 def _refined(windows: Windows, fixes: Fixes, start: Floats, prior: Floats) -> list[_Unknown]:
@@ -133,7 +159,9 @@ def _refined(windows: Windows, fixes: Fixes, start: Floats, prior: Floats) -> li
     On a bend at a steady speed a delay looks like an arm, so they are found together. Errors that
     last make the normal equations too sure. So the variance is at least the jackknife's,
     (n - 1) / n ∑ (xᵢ - mean)², where xᵢ is the solution without window i (Efron and Stein, 1981).
-    From few windows that is itself unsure, which Student's t allows for.
+    From few windows that is itself unsure, which Student's t allows for. Windows that overlap count
+    each fix several times, and both variances are multiplied by that number. They give the
+    jackknife half as many degrees of freedom again as the distinct windows would.
     """
     from scipy.special import ndtr, stdtrit  # slow to import
 
@@ -142,7 +170,7 @@ def _refined(windows: Windows, fixes: Fixes, start: Floats, prior: Floats) -> li
 
     x = start.copy()
     for _ in range(_ITERATIONS):
-        errors, weights, gains = robust_fit(fixes, path(x))
+        errors, weights, gains, _ = robust_fit(fixes, path(x))
         nudged = [misfit(fixes, path(x + step), weights)[0] for step in _NUDGE * np.eye(len(x))]
         slopes = (errors[..., None] - np.dstack(nudged)) / _NUDGE
         weighted = (slopes.conj() * weights[..., None]).swapaxes(1, 2)
@@ -151,9 +179,10 @@ def _refined(windows: Windows, fixes: Fixes, start: Floats, prior: Floats) -> li
         pull = pulls.sum(axis=0) + ((start - x) / prior**2)[:, None]
         x = x + np.linalg.solve(normal, pull)[:, 0]
     n, without = len(normals), np.linalg.solve(normal - normals, pull - pulls)[..., 0]
-    formal = np.sqrt(np.linalg.inv(normal).diagonal())
-    jackknife = np.sqrt((n - 1) * without.var(axis=0))
-    doubts = np.maximum(SURE * formal, stdtrit(n - 1, ndtr(SURE)) * jackknife)
-    if not _is_ample(gains) or abs(x[_DELAY]) > 2 * MARGIN:
+    overlap, freedom = n / windows.distinct, min(n - 1, 1.5 * (windows.distinct - 1))
+    variances = np.maximum(np.linalg.inv(normal).diagonal(), (n - 1) * without.var(axis=0))
+    deviations = np.sqrt(overlap * variances)
+    doubts = stdtrit(freedom, ndtr(SURE)) * deviations
+    if not _is_positive(gains, windows, _CHANCE) or abs(x[_DELAY]) > 2 * MARGIN:
         doubts[:] = np.inf
-    return list(map(_Unknown, x, np.maximum(formal, jackknife), doubts))[:3]
+    return list(map(_Unknown, x, deviations, doubts))[:3]

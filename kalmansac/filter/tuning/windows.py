@@ -15,6 +15,7 @@ from kalmansac._arrays import Floats, Mask
 Points = NDArray[np.complex128]
 
 LENGTH, MARGIN = 15.0, 0.5  # seconds: a window, and each end of it that is left without fixes
+_LEAST_HOP = 3.0  # seconds between the starts of windows, which overlap in a short log
 _STEP = 0.05  # seconds over which samples are averaged
 _GAP = 0.3  # seconds without a sample, which no window spans
 _MOST_WINDOWS, _MOST_FIXES, _LEAST_FIXES = 40, 48, 8  # the last two in each window
@@ -25,6 +26,12 @@ _FINEST = 0.01  # metres: no fit counts as better than this
 class Windows(NamedTuple):
     starts: Floats
     samples: Floats  # (windows, steps, 6), each the mean over its step
+
+    @property
+    def distinct(self) -> float:
+        """The time that they cover, in windows: what they are worth if they overlap."""
+        hops = np.diff(np.sort(self.starts), append=np.inf)
+        return float(hops.clip(max=LENGTH).sum() / LENGTH)
 
 
 class Fixes(NamedTuple):
@@ -39,6 +46,7 @@ class Fit(NamedTuple):
     errors: Points  # (windows, fixes)
     weights: Floats  # of each error: its inverse variance, which is small for a wild fix
     gains: Floats  # for each window, the log of the factor by which the path shrinks the errors
+    turns: Points  # for each window, as a column: exp(i heading), which lays the path on the fixes
 
 
 def cut(times: Floats, samples: Floats, span: tuple[float, float]) -> Windows:
@@ -46,7 +54,8 @@ def cut(times: Floats, samples: Floats, span: tuple[float, float]) -> Windows:
     gaps = np.flatnonzero(np.diff(times) > _GAP)
     firsts, lasts = times[np.append(0, gaps + 1)], times[np.append(gaps, -1)]
     runs = np.clip(np.column_stack([firsts, lasts]), *span)
-    starts = np.array([a + k * LENGTH for a, b in runs for k in range(int((b - a) / LENGTH))])
+    hop = np.clip(np.diff(runs).sum() / _MOST_WINDOWS, _LEAST_HOP, LENGTH)
+    starts = np.concatenate([np.arange(a, b - LENGTH, hop) for a, b in runs])
     areas = np.diff(times)[:, None] * (samples[1:] + samples[:-1]) / 2
     sums = np.vstack([np.zeros(6), areas.cumsum(axis=0)])
 
@@ -104,8 +113,10 @@ def at(path: Points, t: Floats) -> Points:
     return a + (b - a) * (t / _STEP - before)
 
 
-def misfit(fixes: Fixes, path: Points, weights: Floats, degree: int = 2) -> tuple[Points, Points]:
-    """The errors of each window's best fit of a path at the fixes; and those without the path.
+def misfit(
+    fixes: Fixes, path: Points, weights: Floats, degree: int = 2
+) -> tuple[Points, Points, Points]:
+    """The errors of each window's best fit of a path; those without the path; and exp(i heading).
 
         z(t) = a polynomial in t + exp(i heading) path(t)
 
@@ -118,8 +129,8 @@ def misfit(fixes: Fixes, path: Points, weights: Floats, degree: int = 2) -> tupl
     both = np.dstack([fixes.z - fixes.z[:, :1], path])
     normal = weighted @ powers + 1e-12 * np.eye(degree + 1)  # a window may have no fixes
     z, path = np.moveaxis(both - powers @ np.linalg.solve(normal, weighted @ both), 2, 0)
-    heading = np.angle(np.sum(weights * z * path.conj(), axis=1, keepdims=True))
-    return z - np.exp(1j * heading) * path, z
+    turns = np.exp(1j * np.angle(np.sum(weights * z * path.conj(), axis=1, keepdims=True)))
+    return z - turns * path, z, turns
 
 
 def robust_fit(fixes: Fixes, path: Points, degree: int = 2) -> Fit:
@@ -128,14 +139,14 @@ def robust_fit(fixes: Fixes, path: Points, degree: int = 2) -> Fit:
     for _ in range(_REWEIGHTINGS):
         scale = _median(np.abs(errors), fixes) + _FINEST
         weights = fixes.present / (1 + np.abs(errors / (_WILD * scale)) ** 2) ** 2
-        errors, without = misfit(fixes, path, weights, degree)
+        errors, without, turns = misfit(fixes, path, weights, degree)
     total = weights.sum(axis=1).clip(min=1.0)
     left, whole = (
         np.sum(weights * np.abs(own) ** 2, axis=1) / total + _FINEST**2 for own in (errors, without)
     )
     # Each fix has two components, and each window's fit has used up some of them.
     variance = left * total / (2 * total - 2 * degree - 3).clip(min=1.0)
-    return Fit(errors, weights / variance[:, None], np.log(whole / left) / 2)
+    return Fit(errors, weights / variance[:, None], np.log(whole / left) / 2, turns)
 
 
 def _median(values: Floats, fixes: Fixes) -> Floats:

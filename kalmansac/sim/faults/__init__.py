@@ -6,6 +6,7 @@ Sizes are in the sensor's own units, and times count from the start of the scene
 from kalmansac.sim.faults.base import Fault as Fault
 from kalmansac.sim.faults.elsewhere import Decoy, Lag
 from kalmansac.sim.faults.errors import Lasting, Scale
+from kalmansac.sim.faults.matches import Crossing, Mismatch
 from kalmansac.sim.faults.rows import (
     Bias,
     Burst,
@@ -24,6 +25,7 @@ __all__ = [
     "Bias",
     "Burst",
     "Clutter",
+    "Crossing",
     "Decoy",
     "Delay",
     "Drift",
@@ -35,6 +37,7 @@ __all__ = [
     "Lag",
     "Lasting",
     "Manoeuvre",
+    "Mismatch",
     "Scale",
     "Shift",
 ]

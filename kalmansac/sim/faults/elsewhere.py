@@ -89,6 +89,8 @@ def _expected(
 ) -> Floats:
     """The record's rows without noise, had they read the true state at t plus an offset."""
     shape, motion = record.exact.shape, scene.motion
+    if bound.sensor.follows:
+        raise ValueError("Lag and Decoy need a sensor of the state, not a Camera's features")
     if not len(record.labels):
         return record.exact
     x = _between(scene.times, scene.truth, t, turns(motion.states, motion.angles)) + offset
