@@ -63,7 +63,7 @@ def main(folder):
 
     print("| Changed |", " | ".join(files[::2]), "|\n|---|" + "--:|" * len(logs))
     print("| RMSE with the defaults |", " | ".join(f"{usual:.3g}" for *_, usual in logs), "|")
-    fractions = [name for name, value in DEFAULTS.items() if value != round(value)]
+    fractions = [name for name, value in DEFAULTS.items() if value % 1 > 0]
     report("By 1%", *({name: scaled(name, by) for name in fractions} for by in (0.99, 1.01)))
     for name in names:
         report(f"`{name}`", {name: scaled(name, 0.5)}, {name: scaled(name, 2.0)})
