@@ -7,8 +7,10 @@ demo: .venv/installed
 	mkdir -p out
 	$(BIN)/kalmansac track examples/drive.csv -o out/track.csv --plot out/track.png
 
+# The ROS node runs in real time, so its tests have the machine to themselves.
 test: uncompiled
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/node/test_ros.py
+	$(BIN)/pytest tests/node/test_ros.py
 
 # The kernel as plain Python, which checks every index and shows which lines the tests reach.
 uncompiled: .venv/installed
